@@ -1,0 +1,24 @@
+PYTHON ?= python3
+# The tests start MPI's launcher, which lives beside the environment's python.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --editable ".[mpich,dev]"
+	touch $@
+
+demo: install
+	.venv/bin/python -m runners.sim scenarios/ring_k8.toml
+
+test: install
+	.venv/bin/python -m pytest
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports

@@ -1,0 +1,20 @@
+"""The errors that are shown to a user as a message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The message says where, and how to mend it."""
+
+
+class DeadlockError(RuntimeError):
+    """Nodes wait for messages that will never come. The message says who waits for whom."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: its nearest match, or else all the choices."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"choose from {', '.join(by_lower_case.values())}"

@@ -1,0 +1,1 @@
+"""The commands, and all that turns a scenario into a result folder."""

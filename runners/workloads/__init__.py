@@ -1,0 +1,1 @@
+"""Data, models and metrics: what an algorithm is run on."""
