@@ -5,9 +5,10 @@ scenario reference all come from it. Modules that declare options import nothing
 so that a mistake in a scenario is reported at once.
 """
 
-from typing import ClassVar, TypeVar
+from pathlib import Path
+from typing import Annotated, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 
 class Options(BaseModel):
@@ -35,3 +36,22 @@ C = TypeVar("C", bound=Choice)
 
 def by_name(*choices: type[C]) -> dict[str, type[C]]:
     return {choice.name: choice for choice in choices}
+
+
+def locate(text: object, info: ValidationInfo) -> Path:
+    """Make a path absolute. The validation context names the folders in which each key's path may start."""
+    if not isinstance(text, str | Path) or text == "":
+        raise ValueError(f"expected a path in quotes, got {text!r}")
+    folders = (info.context or {}).get(info.field_name, [Path.cwd()])
+    candidates = [(folder / Path(text).expanduser()).resolve() for folder in folders]
+    return next((path for path in candidates if path.exists()), candidates[0])
+
+
+def must_exist(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist (a relative path starts at the scenario's folder)")
+    return path
+
+
+AnyPath = Annotated[Path, BeforeValidator(locate)]
+ExistingPath = Annotated[AnyPath, AfterValidator(must_exist)]
