@@ -23,6 +23,8 @@ class Options(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+    alternatives: ClassVar[tuple[str, ...]] = ()
+    """Keys that exclude each other, so that overriding one drops the rest."""
 
 
 class Choice(Options):
@@ -42,7 +44,7 @@ def locate(text: object, info: ValidationInfo) -> Path:
     """Make a path absolute. The validation context names the folders in which each key's path may start."""
     if not isinstance(text, str | Path) or text == "":
         raise ValueError(f"expected a path in quotes, got {text!r}")
-    folders = (info.context or {}).get(info.field_name, [Path.cwd()])
+    folders: list[Path] = (info.context or {}).get(info.field_name, [Path.cwd()])
     candidates = [(folder / Path(text).expanduser()).resolve() for folder in folders]
     return next((path for path in candidates if path.exists()), candidates[0])
 

@@ -1,0 +1,104 @@
+"""The Communicator on non-blocking MPI messages.
+
+Whenever a rank is in here, it starts to receive every message that has been announced to it, not only the
+one that it waits for. So all transfers run at once, as they do in the simulator, and none can deadlock.
+"""
+
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from mpi4py import MPI
+
+from netsim.backends.mpi.wire import Wire
+from netsim.communicator import Communicator
+from netsim.mailbox import Message, Tag
+from netsim.mixing import Mixing
+from netsim.payloads import Payload
+
+T = TypeVar("T")
+
+HEADER_TAG, CHUNK_TAG = 0, 1
+NAP_S = 2e-4
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end. Under MPI, waiting blocks, so nothing ever suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("a node program may await only its Communicator and the collectives")
+
+
+class MpiCommunicator(Communicator):
+    """`polite` ranks sleep while they wait, which helps where ranks outnumber cores, and else costs latency."""
+
+    def __init__(self, comm: MPI.Intracomm, mixing: Mixing, wire: Wire, polite: bool) -> None:
+        super().__init__(comm.rank, mixing)
+        self._comm = comm.Dup()
+        self._wire = wire
+        self._polite = polite
+        self._status = MPI.Status()
+        # A request keeps its buffer alive until it completes.
+        self._sending: list[MPI.Request] = []
+        self._receiving: list[tuple[Message, list[MPI.Request]]] = []
+
+    def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
+        self._progress()
+        return super().poll(tag)
+
+    async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
+        return fn(*args)
+
+    def close(self) -> None:
+        """Return once every rank is here and has sent all, taking in what was never asked for meanwhile."""
+        while self._sending:
+            self._work_or_nap()
+        barrier = self._comm.Ibarrier()
+        while not barrier.Test() or self._receiving:
+            self._work_or_nap()
+        self._comm.Free()
+
+    def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
+        header, chunks = self._wire.pack(payload, tag)
+        for target in targets:
+            # Synchronous mode: the request completes only once the receiver knows of the message, which
+            # lets `close` leave nothing in flight.
+            self._sending.append(self._comm.Issend(header, target, HEADER_TAG))
+            self._sending += [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
+        self._progress()
+
+    async def _wait(self, source: int | None, tag: Tag) -> None:
+        self._work_or_nap()
+
+    def _work_or_nap(self) -> None:
+        # MPI moves data only while it is being called, so never sleep on a transfer that has begun.
+        if not self._progress() and self._polite:
+            time.sleep(0 if self._receiving else NAP_S)
+
+    def _progress(self) -> bool:
+        """Move all transfers along. Returns whether a message arrived."""
+        while (announced := self._comm.Improbe(MPI.ANY_SOURCE, HEADER_TAG, self._status)) is not None:
+            self._start_receiving(announced, self._status.source, self._status.count)
+        if self._sending and MPI.Request.Testsome(self._sending):
+            self._sending = [request for request in self._sending if request]
+        unfinished = []
+        for message, requests in self._receiving:
+            if MPI.Request.Testall(requests):
+                self._mailbox.mark_arrived(message)
+            else:
+                unfinished.append((message, requests))
+        arrived = len(unfinished) < len(self._receiving)
+        self._receiving = unfinished
+        return arrived
+
+    def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
+        header = bytearray(header_size)
+        announced.Recv(header)
+        incoming = self._wire.prepare(header)
+        message = Message(source, incoming.tag, incoming.open)
+        self._mailbox.expect(message)
+        # MPI keeps the order between two ranks, so the next chunks from this source are this header's.
+        requests = [self._comm.Irecv([chunk, MPI.BYTE], source, CHUNK_TAG) for chunk in incoming.chunks]
+        self._receiving.append((message, requests))

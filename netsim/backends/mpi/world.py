@@ -1,0 +1,82 @@
+"""The processes of an MPI job, and how they fail together instead of waiting for each other for ever."""
+
+import ctypes
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mpi4py import MPI
+
+from netsim.errors import InputError
+
+# Launchers forward output through pipes that they close as they kill the job.
+OUTPUT_GRACE_S = 0.3
+
+
+class World:
+    def __init__(self) -> None:
+        self.comm = MPI.COMM_WORLD
+        self.rank = self.comm.rank
+        self.size = self.comm.size
+        host = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank_on_host = host.rank
+        self.oversubscribed = host.size > len(set().union(*host.allgather(_usable_cores())))
+        host.Free()
+
+    @property
+    def library(self) -> str:
+        vendor, version = MPI.get_vendor()
+        return f"{vendor} {'.'.join(map(str, version))}"
+
+    @property
+    def cuda_aware(self) -> bool:
+        """Whether the library reads GPU memory itself."""
+        # Symbols are looked up through mpi4py's extension, which links whichever library is in use.
+        query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+        return query is not None and bool(query())
+
+    @contextmanager
+    def agreeing_on_input(self) -> Iterator[None]:
+        """If the block raises InputError on any rank, raise the first of them on all."""
+        message = None
+        try:
+            yield
+        except InputError as error:
+            message = str(error)
+        # A blocking call spins, which would starve the ranks that are still loading.
+        barrier = self.comm.Ibarrier()
+        while not barrier.Test():
+            time.sleep(0.002)
+        messages = self.comm.allgather(message)
+        for rank, message in enumerate(messages):
+            if message is not None:
+                raise InputError(message if rank == 0 else f"on rank {rank}: {message}")
+
+    @contextmanager
+    def aborting_on_failure(self) -> Iterator[None]:
+        """End the whole job if the block fails on this rank alone."""
+        try:
+            yield
+        except BaseException as error:
+            if self.size == 1:
+                raise
+            if isinstance(error, KeyboardInterrupt):
+                status = 130
+            else:
+                status = 1
+                place = " ".join(["failed", *getattr(error, "__notes__", [])])
+                cause = f"gossiplab: rank {self.rank} {place}: {type(error).__name__}: {error}\n"
+                sys.stderr.write("".join(traceback.format_exception(error)) + cause)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(OUTPUT_GRACE_S)
+            self.comm.Abort(status)
+
+
+def _usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
