@@ -1,0 +1,1 @@
+"""Binary classification on imbalanced data, scored by average precision."""
