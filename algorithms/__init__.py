@@ -1,1 +1,1 @@
-"""Algorithms."""
+"""Decentralized algorithms, one method a file, each written against the Communicator alone."""

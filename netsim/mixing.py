@@ -27,6 +27,10 @@ class Mixing:
         self._transposed = [matrix.T.tocsr() for matrix in self.matrices]
         self._neighbours: dict[tuple[int, int], Neighbours] = {}
 
+    @classmethod
+    def of(cls, graph: nx.Graph) -> "Mixing":
+        return cls([metropolis_weights(graph)])
+
     def neighbours(self, rank: int, round: int) -> Neighbours:
         phase = round % len(self.matrices)
         if (rank, phase) not in self._neighbours:

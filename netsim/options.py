@@ -44,9 +44,12 @@ def locate(text: object, info: ValidationInfo) -> Path:
     """Make a path absolute. The validation context names the folders in which each key's path may start."""
     if not isinstance(text, str | Path) or text == "":
         raise ValueError(f"expected a path in quotes, got {text!r}")
-    folders: list[Path] = (info.context or {}).get(info.field_name, [Path.cwd()])
-    candidates = [(folder / Path(text).expanduser()).resolve() for folder in folders]
-    return next((path for path in candidates if path.exists()), candidates[0])
+    return locate_in((info.context or {}).get(info.field_name, [Path.cwd()]), text)
+
+
+def locate_in(folders: list[Path], path: str | Path) -> Path:
+    candidates = [(folder / Path(path).expanduser()).resolve() for folder in folders]
+    return next((candidate for candidate in candidates if candidate.exists()), candidates[0])
 
 
 def must_exist(path: Path) -> Path:

@@ -13,8 +13,6 @@ from netsim.options import Choice, by_name
 if TYPE_CHECKING:
     import networkx as nx
 
-    from netsim.mixing import Mixing
-
 MAX_NODES = 65_536
 
 
@@ -28,11 +26,6 @@ class Topology(Choice):
 
     @abstractmethod
     def graph(self) -> nx.Graph: ...
-
-    def mixing(self) -> Mixing:
-        from netsim.mixing import Mixing, metropolis_weights
-
-        return Mixing([metropolis_weights(self.graph())])
 
     def _exists_with(self, nodes: int) -> bool:
         return True

@@ -1,0 +1,81 @@
+"""Decentralized stochastic compositional gradient descent, which keeps one rank estimate for a whole node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from algorithms.auprc.method import ApMethod, ApState
+from algorithms.descent import Share
+from algorithms.tasks import BinaryTask
+from netsim import Communicator, gossip
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from netsim.mixing import Mixing
+
+
+@dataclass(frozen=True)
+class TrackingState(ApState):
+    tracker: Tensor
+    last_gradient: Tensor
+
+
+class PooledRank(ApMethod):
+    beta: Share = 0.5
+    """How far x moves towards its mixed and descended value."""
+    rank_rate: Share = 0.5
+    """The weight of the batch's mean rank in the node's estimate."""
+
+    def remembered_ranks(self, task: BinaryTask) -> int:
+        return 1
+
+    def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+        u = state.ranks.lerp(g.mean(0, keepdim=True), self.rank_rate if state.updates else 1.0)
+        return u, u
+
+    def move(self, state: ApState, mixed: Tensor, t: int) -> Tensor:
+        """x + beta (W x - eta direction - x)"""
+        return state.x.lerp(mixed + (self.descend(state, t) - state.x), self.beta)
+
+
+class GpDscgd(PooledRank):
+    """GP-DSCGD, the form with plain gossip.
+
+    u <- (1 - rank_rate) u + rank_rate (mean of g_i over B), starting at the first such mean
+    z = grad(mean of g_i)^T grad f(u)
+    x <- x + beta (W x - eta z - x)
+    """
+
+    name = "gp-dscgd"
+
+    async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
+        z, state = await self.gradient(comm, task, state, t)
+        state = self.accumulate(state, z)
+        return replace(state, x=self.move(state, await gossip(comm, state.x, round=t), t))
+
+
+class GtDscgd(PooledRank):
+    """GT-DSCGD: GP-DSCGD with gradient tracking. It sends x and s in one message.
+
+    s <- W s + z - (the last step's z)
+    x <- x + beta (W x - eta s - x)
+    """
+
+    name = "gt-dscgd"
+
+    def init(self, task: BinaryTask) -> TrackingState:
+        state = super().init(task)
+        zero = state.x.new_zeros(len(state.x))
+        return TrackingState(**vars(state), tracker=zero, last_gradient=zero)
+
+    async def step(self, comm: Communicator, task: BinaryTask, state: TrackingState, t: int) -> TrackingState:
+        z, state = await self.gradient(comm, task, state, t)
+        mixed, mixed_tracker = await gossip(comm, (state.x, state.tracker), round=t)
+        tracker = mixed_tracker + z - state.last_gradient
+        state = self.accumulate(state, tracker)
+        return replace(state, x=self.move(state, mixed, t), tracker=tracker, last_gradient=z)
+
+    def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
+        return 2 * super().bytes_per_round(mixing, model_bytes)

@@ -1,0 +1,67 @@
+"""Gao, Duan, Zhan and Wu: "Decentralized Stochastic Compositional Gradient Descent for AUPRC Maximization"."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydantic import PositiveInt
+
+from algorithms.auprc.method import ApMethod, ApState
+from algorithms.descent import Share
+from algorithms.tasks import BinaryTask
+from netsim import Communicator, gossip
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class DecayingRanks(ApMethod):
+    gamma: Share = 0.9
+    beta: Share | None = None
+    """How fast the rank estimates forget. If left out, 0.5 |B| / m on each node, which keeps the size of a
+    step independent of the size of the shard."""
+
+    def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+        sampled_share = len(anchors) / task.positives
+        beta = self.beta or 0.5 * sampled_share
+        ranks = ((1 - beta) * state.ranks).index_add_(0, anchors, g, alpha=beta / sampled_share)
+        return ranks, ranks[anchors]
+
+
+class SeDscgdm(DecayingRanks):
+    """Sample-efficient decentralized stochastic compositional gradient descent with momentum.
+
+    U <- (1 - beta) U;  U_i += beta (m / |B|) g_i for i in B
+    v = mean over i in B of grad(g_i)^T grad f(U_i)
+    momentum <- (1 - gamma) momentum + gamma v
+    x <- W (x - eta momentum)
+    """
+
+    name = "se-dscgdm"
+
+    async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
+        v, state = await self.gradient(comm, task, state, t)
+        state = self.accumulate(state, v)
+        return replace(state, x=await gossip(comm, self.descend(state, t), round=t))
+
+
+class CeDscgdm(DecayingRanks):
+    """The communication-efficient form of SE-DSCGDM, which gossips only every `period` steps.
+
+    x <- x - eta momentum
+    x <- W x  when (t + 1) mod period = 0
+    """
+
+    name = "ce-dscgdm"
+
+    period: PositiveInt = 4
+    """The steps from one gossip round to the next."""
+
+    async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
+        v, state = await self.gradient(comm, task, state, t)
+        state = self.accumulate(state, v)
+        x = self.descend(state, t)
+        if (t + 1) % self.period == 0:
+            x = await gossip(comm, x, round=t // self.period)
+        return replace(state, x=x)

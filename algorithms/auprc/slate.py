@@ -1,0 +1,62 @@
+"""SLATE as its authors' program (github.com/xidongwu/D-AUPRC) steps and mixes, without gradient tracking."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from algorithms.auprc.method import ApMethod, ApState
+from algorithms.descent import Share
+from algorithms.tasks import BinaryTask
+from netsim import Communicator, gossip
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from netsim.mixing import Mixing
+
+
+class BatchRanks(ApMethod):
+    def remembered_ranks(self, task: BinaryTask) -> int:
+        return 0
+
+    def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+        return state.ranks, g
+
+
+class Slate(BatchRanks):
+    """SLATE, which remembers no ranks and uses the batch's own.
+
+    v = mean over i in B of grad(g_i)^T grad f(g_i)
+    x <- W (x - eta v)
+    """
+
+    name = "slate"
+
+    async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
+        v, state = await self.gradient(comm, task, state, t)
+        state = self.accumulate(state, v)
+        return replace(state, x=await gossip(comm, self.descend(state, t), round=t))
+
+
+class SlateM(BatchRanks):
+    """SLATE-M, which gossips a momentum and then the model.
+
+    momentum <- W ((1 - gamma) momentum + gamma v)
+    x <- W (x - eta momentum)
+    """
+
+    name = "slate-m"
+
+    gamma: Share = 0.1
+
+    async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
+        v, state = await self.gradient(comm, task, state, t)
+        state = self.accumulate(state, v)
+        # Adam's second moment goes along, or a node would scale its neighbours' gradients by its own.
+        momentum, second_moment = await gossip(comm, (state.momentum, state.second_moment), round=t)
+        state = replace(state, momentum=momentum, second_moment=second_moment)
+        return replace(state, x=await gossip(comm, self.descend(state, t), round=t))
+
+    def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
+        return (3 if self.optimizer == "adam" else 2) * super().bytes_per_round(mixing, model_bytes)

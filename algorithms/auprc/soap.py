@@ -1,0 +1,61 @@
+"""The single-machine methods, parallelised by averaging all nodes' gradients. They ignore the mixing weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from algorithms.auprc.dscgdm import DecayingRanks
+from algorithms.auprc.method import ApMethod, ApState
+from algorithms.descent import Share
+from algorithms.tasks import BinaryTask
+from netsim import Communicator, all_reduce
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from netsim.mixing import Mixing
+
+
+class Centralized(ApMethod):
+    async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
+        v, state = await self.gradient(comm, task, state, t)
+        state = self.accumulate(state, await all_reduce(comm, v) / comm.size)
+        return replace(state, x=self.descend(state, t))
+
+    def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
+        return 2 * (mixing.size - 1) * model_bytes
+
+
+class Soap(Centralized):
+    """SOAP, with SGD or Adam. Only the sampled positives' ranks move.
+
+    U_i <- (1 - beta) U_i + beta g_i for i in B
+    x <- x - eta (mean of v over the nodes)
+    """
+
+    name = "soap"
+
+    beta: Share = 0.9
+    """The weight of the new rank in a positive's estimate."""
+
+    def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+        u = state.ranks[anchors].lerp(g, self.beta)
+        return state.ranks.index_copy(0, anchors, u), u
+
+
+class MoapV2(Centralized, DecayingRanks):
+    """MOAP-V2: SE-DSCGDM's estimates, kept within the values that a rank can take, and its momentum.
+
+    U <- U clipped to [0, m max l] x [l_ii, n max l]
+    momentum <- (1 - gamma) momentum + gamma (mean of v over the nodes)
+    x <- x - eta momentum
+    """
+
+    name = "moap-v2"
+
+    def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+        ranks, _ = super().estimate(task, state, anchors, g)
+        ranks[:, 0].clamp_(0, task.positives * self.loss.largest)
+        ranks[:, 1].clamp_(self.loss.at_tie, task.rows * self.loss.largest)
+        return ranks, ranks[anchors]

@@ -1,0 +1,33 @@
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from algorithms.base import Algorithm
+from algorithms.tasks import Task
+from netsim import Communicator, gossip
+
+
+class State(NamedTuple):
+    x: np.ndarray
+
+
+class Consensus(Algorithm):
+    """Plain gossip averaging of random vectors, which shows how fast a graph mixes.
+
+    x <- W x
+    """
+
+    name = "consensus"
+    task_kind = "vector"
+
+    size: int = Field(1000, ge=1, le=10**9)
+    """The number of float32 values on each node."""
+
+    def init(self, task: Task) -> State:
+        return State(task.random("consensus").standard_normal(self.size, dtype=np.float32))
+
+    async def step(self, comm: Communicator, task: Task, state: State, t: int) -> State:
+        # There is nothing to compute, but a fixed step time applies here too.
+        await comm.compute(lambda: None, work=0)
+        return State(await gossip(comm, state.x, round=t))

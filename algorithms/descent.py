@@ -1,0 +1,114 @@
+"""What the gradient methods share: the learning rate, momentum, Adam's scaling and weight decay."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from algorithms.base import Algorithm
+from algorithms.tasks import BinaryTask, Buffers
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Share = Annotated[float, Field(gt=0, le=1)]
+# Far beyond any use, and small enough to be a float32.
+Rate = Annotated[PositiveFloat, Field(le=1e38)]
+
+ADAM_DEFAULTS = {"lr": 1e-3, "gamma": 0.1}
+ADAM_DECAY, ADAM_EPSILON = 0.999, 1e-8
+
+
+@dataclass(frozen=True)
+class State:
+    x: Tensor
+    buffers: Buffers
+    momentum: Tensor
+    second_moment: Tensor
+    """Adam's mean of squared gradients. Empty under SGD."""
+    updates: int
+    """How many gradients the moments hold."""
+
+
+S = TypeVar("S", bound=State)
+
+
+class Descent(Algorithm):
+    task_kind = "binary"
+
+    positives_per_batch: NonNegativeInt = 0
+    """|B|: the positives in each batch."""
+    batch_size: PositiveInt = 64
+    """|S|: the rows in each batch that are drawn uniformly from all."""
+    lr: Rate = 1.0
+    """The learning rate, eta. With Adam the default is 0.001."""
+    lr_schedule: Literal["drops", "cosine"] = "drops"
+    """How the learning rate falls: at `lr_drops`, or along half a cosine to zero at `lr_horizon`."""
+    lr_drops: list[NonNegativeInt] | None = None
+    """Steps at which the learning rate falls tenfold. By default one, at 75% of `steps`; `[]` for none."""
+    lr_horizon: PositiveInt | None = None
+    """The step at which the cosine reaches zero. `steps` if left out."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """`adam` divides the momentum by the root of a running mean of squared gradients."""
+    gamma: Share = 1.0
+    """The weight of the new gradient in the momentum; 1 is no momentum. With Adam the default is 0.1."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Each step also takes lr times this share off the parameters."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_adams_rates(cls, table: dict[str, Any]) -> dict[str, Any]:
+        return ADAM_DEFAULTS | table if table.get("optimizer") == "adam" else table
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        unused = "lr_drops" if self.lr_schedule == "cosine" else "lr_horizon"
+        if getattr(self, unused) is not None:
+            raise ValueError(f'{unused} has no effect with lr_schedule = "{self.lr_schedule}"; remove one of them')
+        return self
+
+    @abstractmethod
+    def objective_gradient(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The exact gradient of a node's objective at the scores of all its rows."""
+
+    def for_steps(self, steps: int) -> Self:
+        if self.lr_schedule == "cosine":
+            return self.model_copy(update={"lr_horizon": self.lr_horizon or steps})
+        drops = [math.ceil(0.75 * steps)] if self.lr_drops is None else self.lr_drops
+        return self.model_copy(update={"lr_drops": drops})
+
+    def init(self, task: BinaryTask) -> State:
+        x, buffers = task.initial_model()
+        return State(x, buffers, x.new_zeros(len(x)), x.new_zeros(len(x) if self.optimizer == "adam" else 0), 0)
+
+    def learning_rate(self, t: int) -> float:
+        if self.lr_horizon is not None:
+            return self.lr * (1 + math.cos(math.pi * min(t / self.lr_horizon, 1))) / 2
+        return self.lr * 0.1 ** sum(t >= drop for drop in self.lr_drops or ())
+
+    def accumulate(self, state: S, v: Tensor) -> S:
+        """momentum <- (1 - gamma) momentum + gamma v"""
+        momentum = v if self.gamma == 1 else state.momentum.lerp(v, self.gamma)
+        second_moment = state.second_moment
+        if self.optimizer == "adam":
+            second_moment = second_moment.lerp(v * v, 1 - ADAM_DECAY)
+        return replace(state, momentum=momentum, second_moment=second_moment, updates=state.updates + 1)
+
+    def descend(self, state: State, t: int) -> Tensor:
+        """x - eta momentum"""
+        direction = state.momentum
+        if self.optimizer == "adam":
+            spread = (state.second_moment / (1 - ADAM_DECAY**state.updates)).sqrt() + ADAM_EPSILON
+            direction = direction / (spread * (1 - (1 - self.gamma) ** state.updates))
+        if self.weight_decay:
+            direction = direction + self.weight_decay * state.x
+        return state.x.add(direction, alpha=-self.learning_rate(t))
+
+
+def cross_entropy_gradient(scores: Tensor, labels: Tensor) -> Tensor:
+    """The gradient of the mean cross-entropy at the scores."""
+    return (scores.sigmoid() - labels) / len(labels)

@@ -1,0 +1,30 @@
+"""`gossiplab COMMAND ...` is `python -m runners.COMMAND ...`."""
+
+import argparse
+import importlib
+import sys
+from importlib.metadata import version
+
+COMMANDS = {
+    "sim": "run a scenario on a simulated network",
+    "real": "run a scenario under mpirun, one node a rank",
+    "predict": "score a file with a finished run's model",
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="gossiplab",
+        usage="gossiplab COMMAND [--help] ...",
+        description="commands:\n" + "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=version("gossiplab"))
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+    status: int = importlib.import_module(f"runners.{command}").main(sys.argv[2:])
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

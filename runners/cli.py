@@ -1,0 +1,54 @@
+"""What the commands share: their options, and how errors become a message and an exit status."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from netsim.errors import DeadlockError, InputError
+
+SUCCESS, FAILURE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    # Abbreviations would tie each new flag to those that scripts already shorten.
+    return argparse.ArgumentParser(prog=f"gossiplab {command}", description=description, allow_abbrev=False)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY=VALUE",
+        help='override a key, as in topology.nodes=16 or network.latency="20 ms"; KEY= removes it',
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the result folder (default: a new one in results/)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run that --out already holds")
+    parser.add_argument("--dry-run", action="store_true", help="check and describe the run, but train nothing")
+    add_device_option(parser)
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        choices=["auto", "cpu", "cuda"],
+        default="auto",
+        help="where a torch model runs (default: auto, a GPU if there is one)",
+    )
+
+
+def exit_status(command: Callable[[], int], speak: bool = True) -> int:
+    """Run a command. Expected errors get one line, if this process is the one to `speak`; bugs keep their traceback."""
+    try:
+        return command()
+    except InputError as error:
+        status, message = BAD_INPUT, str(error)
+    except (DeadlockError, MemoryError) as error:
+        status, message = FAILURE, str(error) or "out of memory"
+    except KeyboardInterrupt:
+        status, message = INTERRUPTED, "interrupted"
+    if speak:
+        print(f"error: {message}", file=sys.stderr, flush=True)
+    return status

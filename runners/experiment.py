@@ -1,0 +1,33 @@
+"""A scenario made ready to run: its graph built, its data loaded and its model checked."""
+
+import os
+import pkgutil
+
+from netsim.errors import InputError
+from netsim.mixing import Mixing
+from runners.devices import DeviceRequest
+from runners.scenario.schema import Scenario
+from runners.workloads.base import Workload
+from runners.workloads.kinds import TASK_KINDS
+
+# A node holds at least its model, the copy that it sends and the copy that is observed.
+FEWEST_COPIES = 3
+
+
+class Experiment:
+    def __init__(self, scenario: Scenario, device: DeviceRequest, nodes_here: int) -> None:
+        self.scenario = scenario
+        self.graph = scenario.topology.graph()
+        self.mixing = Mixing.of(self.graph)
+        workload = pkgutil.resolve_name(TASK_KINDS[scenario.algorithm.task_kind].workload)
+        self.workload: Workload = workload(scenario, device)
+        self._check_memory(nodes_here)
+
+    def _check_memory(self, nodes: int) -> None:
+        needed = FEWEST_COPIES * nodes * self.workload.model_bytes
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if self.workload.device == "cpu" and needed > memory:
+            raise InputError(
+                f"{nodes} nodes with {self.workload.model_bytes / 1e6:,.0f} MB each need over {needed / 1e9:,.0f} GB, "
+                f"and this machine has {memory / 1e9:,.0f} GB; lower topology.nodes or the size of the model"
+            )

@@ -1,0 +1,1 @@
+"""Figures. They read result files and nothing else."""

@@ -1,0 +1,40 @@
+"""The look that all figures share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from runners.results import replacing
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+PANEL_INCHES = 3.3, 2.9
+STYLE = {
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),  # type: ignore[attr-defined]
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": "medium",
+    "grid.color": "0.9",
+    "font.size": 9,
+    "figure.titlesize": "medium",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "savefig.dpi": 150,
+}
+
+
+@contextmanager
+def panels(path: Path, count: int, title: str, share_y: bool = True, width: float = 1) -> Iterator[list[Axes]]:
+    """A row of panels, saved to `path` once they have been drawn."""
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(PANEL_INCHES[0] * count * width, PANEL_INCHES[1]), layout="constrained")
+        figure.suptitle(title, parse_math=False)
+        yield list(figure.subplots(1, count, sharey=share_y, squeeze=False)[0])
+        with replacing(path) as temporary:
+            figure.savefig(temporary)

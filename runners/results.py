@@ -1,0 +1,167 @@
+"""A run's folder: claiming it, writing it and reading it back.
+
+Files appear whole or not at all, except metrics.csv, which grows a row at a time.
+"""
+
+import csv
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netsim.errors import InputError
+
+FORMAT_VERSION = 1
+
+SCENARIO, METRICS, SUMMARY, MODEL = "scenario.toml", "metrics.csv", "summary.json", "model.safetensors"
+PREPROCESSING, PRECISION_RECALL = "preprocessing.json", "precision_recall.csv"
+CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE = "convergence.png", "precision_recall.png"
+RUN_FILES = (
+    *(SCENARIO, METRICS, SUMMARY, MODEL, PREPROCESSING, PRECISION_RECALL),
+    *(CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE),
+)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, which takes the place of `path` once it has been written."""
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")
+    with writing(path):
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def hash_weights(weights: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def write_text(self, name: str, text: str) -> None:
+        with replacing(self.path / name) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+
+    def write_scenario(self, toml: str) -> None:
+        self.write_text(SCENARIO, f"# Every setting of this run. Running this file repeats it.\n{toml}")
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        self.write_text(SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+    def write_model(self, weights: Mapping[str, np.ndarray]) -> str:
+        """Returns the hash of the weights."""
+        from safetensors.numpy import save
+
+        # safetensors scrambles arrays that are not contiguous.
+        arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
+        with replacing(self.path / MODEL) as temporary:
+            temporary.write_bytes(save(arrays, metadata={"format_version": str(FORMAT_VERSION)}))
+        return hash_weights(arrays)
+
+    def append_metrics(self, row: Mapping[str, float | None]) -> None:
+        with writing(self.path / METRICS), (self.path / METRICS).open("a", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows([row.values()] if file.tell() else [row, row.values()])
+
+    def read_summary(self) -> dict[str, Any]:
+        path = self.path / SUMMARY
+        if not path.is_file():
+            raise InputError(f"{self.path} holds no finished run: it has no {SUMMARY}")
+        try:
+            summary: dict[str, Any] = json.loads(path.read_bytes())
+            is_newer = summary["format_version"] > FORMAT_VERSION
+        except (OSError, ValueError, TypeError, KeyError):
+            raise InputError(f"{path} is damaged, or was not written by gossiplab") from None
+        if is_newer:
+            raise InputError(f"{path} has format {summary['format_version']}, which needs a newer gossiplab")
+        return summary
+
+    def read_table(self, name: str) -> dict[str, np.ndarray]:
+        """The columns of one of the run's CSV files. An undefined value is NaN."""
+        with (self.path / name).open(newline="") as file:
+            return {
+                column: np.array([float(cell or "nan") for cell in cells])
+                for column, *cells in zip(*csv.reader(file), strict=True)
+            }
+
+
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of a .safetensors file, or of the model in a run's folder."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    file = path / MODEL if path.is_dir() else path
+    try:
+        return load_file(file)
+    except FileNotFoundError:
+        raise InputError(f"{file} does not exist") from None
+    except (OSError, SafetensorError, TypeError) as error:
+        raise InputError(
+            f"{file} is not a whole .safetensors file of types that NumPy has ({error}). Pickled weights (.pt, .pth) "
+            "are never read: save them with safetensors.torch.save_file(model.float().state_dict(), path)"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a run's results will go: the folder asked for, or else a new one under results/."""
+
+    asked: Path | None
+    default_name: str
+    overwrite: bool
+
+    def check(self) -> None:
+        """Refuse now what `claim` would refuse after the data have been loaded."""
+        if self.asked is None:
+            if self.overwrite:
+                raise InputError("--overwrite goes with --out; without it each run gets a new folder anyway")
+        elif self.asked.exists() and not self.asked.is_dir():
+            raise InputError(f"--out {self.asked} is a file; name a folder")
+        elif not self.overwrite and (found := [name for name in RUN_FILES if (self.asked / name).exists()]):
+            raise InputError(f"--out {self.asked} already holds {found[0]}; choose another folder, or add --overwrite")
+
+    def claim(self) -> RunFolder:
+        if self.asked is None:
+            return RunFolder(self._new_folder())
+        self.check()
+        with writing(self.asked):
+            self.asked.mkdir(parents=True, exist_ok=True)
+            for name in RUN_FILES if self.overwrite else ():
+                (self.asked / name).unlink(missing_ok=True)
+            # Of two runs that start together, one fails here.
+            (self.asked / METRICS).touch(exist_ok=False)
+        return RunFolder(self.asked)
+
+    def _new_folder(self) -> Path:
+        parent = Path("results")
+        with writing(parent):
+            parent.mkdir(exist_ok=True)
+            for number in itertools.count(1):
+                path = parent / (self.default_name if number == 1 else f"{self.default_name}-{number}")
+                try:
+                    path.mkdir()
+                except FileExistsError:
+                    continue
+                break
+        return path

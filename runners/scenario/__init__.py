@@ -1,0 +1,1 @@
+"""Scenario files: reading, overriding and checking them. Nothing here imports anything heavy."""

@@ -1,0 +1,66 @@
+"""Finding a scenario file and reading its TOML."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from netsim.errors import InputError, suggest
+
+BUNDLED = Path(__file__).resolve().parents[2] / "scenarios"
+MAX_BYTES = 1_000_000
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.relative_to(BUNDLED).with_suffix("").as_posix() for path in BUNDLED.rglob("*.toml"))
+
+
+def find_scenario(name: str) -> Path:
+    """The file on disk, or else the bundled scenario of that name."""
+    path = Path(name)
+    if path.is_dir():
+        raise InputError(f"{name} is a folder; name a scenario file, such as {path / 'scenario.toml'}")
+    if path.exists():
+        return path
+    short_name = path.as_posix().removeprefix("scenarios/").removesuffix(".toml")
+    if short_name in bundled_names():
+        return BUNDLED / f"{short_name}.toml"
+    raise InputError(f"{name}: no such file, and no such bundled scenario; {suggest(short_name, bundled_names())}")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: over {MAX_BYTES // 10**6} MB, which is too large for a scenario. Is it a data file?")
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    text = re.sub(r"\r\n?", "\n", text)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(_describe_syntax_error(path, text, str(error))) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}: holds a number too long, or lists nested too deeply, to be a scenario") from None
+
+
+def _describe_syntax_error(path: Path, text: str, message: str) -> str:
+    lines = text.rstrip().split("\n")
+    place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
+    number = min(int(place[1]), len(lines)) if place and place[1] else len(lines)
+    line = lines[number - 1].strip()[:120]
+    problem = message[: place.start()] if place else message
+    if "overwrite" in problem or "twice" in problem:
+        mend = "a key or a [table] may appear only once"
+    elif "\\" in line:
+        mend = "write a path with forward slashes, or in 'single quotes'"
+    else:
+        mend = 'write key = value, with text and units in straight quotes: latency = "5 ms"'
+    return f"{path}, line {number}: broken TOML ({problem}) in `{line}`; {mend}"

@@ -1,0 +1,96 @@
+"""From a file and its overrides to a checked Scenario, or to one message that names the place and the mend."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import ValidationError
+
+from algorithms.base import Algorithm
+from netsim.errors import InputError
+from netsim.options import Options
+from runners.scenario.files import read_toml
+from runners.scenario.messages import explain
+from runners.scenario.overrides import Key, Override
+from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, tables_for
+
+T = TypeVar("T", bound=Options)
+
+
+def load_scenario(path: Path, overrides: Sequence[str] = (), nodes: int | None = None) -> Scenario:
+    """`nodes` is the node count for a scenario that sets none."""
+    return _Draft(path, read_toml(path), [Override.parse(text) for text in overrides]).check(nodes)
+
+
+class _Draft:
+    def __init__(self, path: Path, document: dict[str, Any], overrides: list[Override]) -> None:
+        self._path = path
+        self._original = document
+        self._document = copy.deepcopy(document)
+        self._overridden = [override.key for override in overrides]
+        for override in overrides:
+            override.apply(self._document)
+
+    def check(self, nodes: int | None) -> Scenario:
+        for name in TABLES:
+            if not isinstance(value := self._document.setdefault(name, {}), dict):
+                example = f"{name}.{MENUS[name].selector} = {value!r}" if name in MENUS else f"[{name}]"
+                raise self._error((name,), f"expected a table, not a value; write {example}")
+        if nodes is not None:
+            self._document["topology"].setdefault("nodes", nodes)
+        settings = {key: value for key, value in self._document.items() if key not in TABLES}
+        # A misspelt table is reported before the defaults that stand in for it can fail.
+        if settings.keys() - Scenario.model_fields.keys():
+            self._validate(Scenario, settings, ())
+        algorithm = cast(type[Algorithm], self._pick("algorithm", self._document))
+        tables = {name: self._check_table(name, checker) for name, checker in tables_for(algorithm).items()}
+        return self._validate(Scenario, settings | tables, ()).resolved()
+
+    def _check_table(self, name: str, checker: type[Options] | Menu) -> Options:
+        table = self._document[name]
+        if isinstance(checker, Menu):
+            options = self._pick(name, self._document)
+            table = {key: value for key, value in table.items() if key != checker.selector}
+        else:
+            options = checker
+        outdated = {key for key in self._outdated_keys(name, options) if not self._is_overridden((name, key))}
+        return self._validate(options, {key: value for key, value in table.items() if key not in outdated}, (name,))
+
+    def _outdated_keys(self, name: str, options: type[Options]) -> set[str]:
+        """The file's keys that an override leaves without meaning, such as the old algorithm's own options."""
+        if any(self._is_overridden((name, key)) for key in options.alternatives):
+            return set(options.alternatives)
+        if name in MENUS and (name, MENUS[name].selector) in self._overridden:
+            try:
+                return self._pick(name, self._original).model_fields.keys() - options.model_fields.keys()
+            except InputError:
+                return set()
+        return set()
+
+    def _pick(self, name: str, document: dict[str, Any]) -> type[Options]:
+        key = name, MENUS[name].selector
+        table = document.get(name)
+        try:
+            return MENUS[name].pick(table if isinstance(table, dict) else {}, self._folders(key))
+        except ValueError as error:
+            raise self._error(key, str(error)) from None
+
+    def _validate(self, options: type[T], values: dict[str, Any], table: Key) -> T:
+        try:
+            return options.model_validate(values, context={key: self._folders((*table, key)) for key in values})
+        except ValidationError as error:
+            raise self._error(*explain(error, options, table)) from None
+
+    def _folders(self, key: Key) -> list[Path]:
+        """Where a relative path starts. One typed on the command line is looked for in the shell's folder first."""
+        return [Path.cwd(), self._path.parent] if self._is_overridden(key) else [self._path.parent]
+
+    def _is_overridden(self, key: Key) -> bool:
+        return any(key[: len(overridden)] == overridden for overridden in self._overridden)
+
+    def _error(self, key: Key, message: str) -> InputError:
+        if self._is_overridden(key) or (key and key[0] not in self._original.keys() | set(TABLES)):
+            return InputError(f"--set {'.'.join(key)}: {message}")
+        place = f"[{key[0]}]" if len(key) == 1 and key[0] in TABLES else ".".join(key)
+        return InputError(": ".join(filter(None, [str(self._path), place, message])))

@@ -1,0 +1,56 @@
+"""`--set KEY=VALUE`."""
+
+import re
+import tomllib
+from typing import Any, NamedTuple, TypeAlias
+
+from netsim.errors import InputError
+
+Key: TypeAlias = tuple[str, ...]
+
+
+class Override(NamedTuple):
+    key: Key
+    value: Any
+    """None removes the key."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Override":
+        dotted, equals, value = text.partition("=")
+        key = tuple(part.strip() for part in dotted.split("."))
+        if not equals or not all(key):
+            raise InputError(f"--set {text}: expected KEY=VALUE, such as topology.nodes=16")
+        return cls(key, _parse_value(value.strip(), text))
+
+    def apply(self, document: dict[str, Any]) -> None:
+        table = document
+        for part in self.key[:-1]:
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                raise InputError(f"--set {'.'.join(self.key)}: {part} is a value, not a table with keys")
+        if self.value is None:
+            table.pop(self.key[-1], None)
+        else:
+            table[self.key[-1]] = self.value
+
+
+def _parse_value(value: str, whole: str) -> Any:
+    """A TOML value, or else the bare text."""
+    if not value:
+        return None
+    # TOML has no .5 or 5., but people type them.
+    if re.fullmatch(r"[+-]?(\.\d+|\d+\.)([eE][+-]?\d+)?", value):
+        return float(value)
+    try:
+        document = tomllib.loads(f"value = {value} ")
+    except (ValueError, RecursionError):
+        document = {}
+    # TOML would drop all after a '#' as a comment.
+    if len(document) == 1 and ("#" not in value or value[0] in "[{\"'"):
+        return document["value"]
+    if value[0] in "[{":
+        raise InputError(
+            f"--set {whole}: not a TOML list or table. Quote the text in it, and the whole for the shell: "
+            '--set \'data.positive=["cat", "dog"]\''
+        )
+    return value

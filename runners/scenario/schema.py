@@ -1,0 +1,103 @@
+"""What a scenario holds, and which class checks each of its tables."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import Field, PositiveInt, model_validator
+
+from algorithms.base import Algorithm
+from algorithms.registry import ALGORITHMS
+from netsim.errors import suggest
+from netsim.hardware import ComputeModel, NetworkModel
+from netsim.options import Choice, Options
+from netsim.topologies import TOPOLOGIES, Topology
+from runners.workloads.binary.models import MODELS, Model, UserModel
+from runners.workloads.kinds import TASK_KINDS
+
+EVALUATIONS = 20
+
+
+@dataclass(frozen=True)
+class Menu:
+    """A table in which one key, the selector, picks the class that checks the others."""
+
+    selector: str
+    choices: Mapping[str, type[Choice]]
+    default: str
+    own_code: Callable[[str, list[Path]], type[Choice]] | None = None
+    """Makes the class for a name such as "./file.py:thing", given the folders in which the file may be."""
+
+    def pick(self, table: Mapping[str, Any], folders: list[Path]) -> type[Choice]:
+        name = table.get(self.selector, self.default)
+        if not isinstance(name, str):
+            raise ValueError(f"expected a name in quotes, got {name!r}; choose from {', '.join(self.choices)}")
+        if name in self.choices:
+            return self.choices[name]
+        if self.own_code is not None and (":" in name or name.endswith(".py")):
+            return self.own_code(name, folders)
+        raise ValueError(f"{name!r} is unknown; {suggest(name, self.choices)}")
+
+
+MENUS = {
+    "algorithm": Menu("name", ALGORITHMS, "se-dscgdm"),
+    "topology": Menu("kind", TOPOLOGIES, "ring"),
+    "model": Menu("name", MODELS, "mlp", UserModel.named),
+}
+
+
+def tables_for(algorithm: type[Algorithm]) -> dict[str, type[Options] | Menu]:
+    """The tables that apply to a run of this algorithm, in the order in which they are written."""
+    kind = TASK_KINDS[algorithm.task_kind]
+    return {
+        "topology": MENUS["topology"],
+        "network": NetworkModel,
+        "compute": ComputeModel,
+        **({"data": kind.data} if kind.data else {}),
+        **({"model": MENUS["model"]} if kind.has_model else {}),
+        "algorithm": MENUS["algorithm"],
+    }
+
+
+class Scenario(Options):
+    """One run."""
+
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides every random draw."""
+    steps: int = Field(400, ge=1, le=10**9)
+    """The steps that each node takes."""
+    eval_every: PositiveInt | None = None
+    """The steps between two rows of metrics.csv. A twentieth of `steps` if left out."""
+    gradient_norm: bool = False
+    """Also report the norm of the exact gradient at the averaged model. Each costs a pass over all data."""
+
+    topology: Topology
+    network: NetworkModel
+    compute: ComputeModel
+    data: Options | None = None
+    model: Model | None = None
+    algorithm: Algorithm
+
+    @model_validator(mode="after")
+    def _check_gradient_norm(self) -> Self:
+        if self.gradient_norm and self.model is None:
+            raise ValueError(f"gradient_norm: {self.algorithm.name} trains no [model]; remove this key")
+        return self
+
+    def resolved(self) -> Self:
+        """The same run, with the defaults that depend on its length filled in."""
+        eval_every = self.eval_every or max(1, self.steps // EVALUATIONS)
+        return self.model_copy(update={"eval_every": eval_every, "algorithm": self.algorithm.for_steps(self.steps)})
+
+    def to_toml(self) -> str:
+        document = self.model_dump(mode="json", exclude=set(TABLES), exclude_none=True)
+        for name in tables_for(type(self.algorithm)):
+            options = getattr(self, name)
+            selected = {MENUS[name].selector: options.name} if name in MENUS else {}
+            document[name] = selected | options.model_dump(mode="json", exclude_none=True)
+        return tomli_w.dumps(document)
+
+
+TABLES = ("topology", "network", "compute", "data", "model", "algorithm")

@@ -1,0 +1,50 @@
+"""A workload hands each node its task, and judges what the nodes have learnt."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algorithms.tasks import Task
+from netsim.payloads import Array
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, float | None]
+    """The headline metric first. None is undefined."""
+    weights: dict[str, np.ndarray]
+    files: Callable[[], dict[str, str]] = dict
+    """Makes further text files by name, if this turns out to be the last evaluation."""
+
+
+class Workload(ABC):
+    """Built from a scenario and a DeviceRequest, in every process."""
+
+    device = "cpu"
+    model_bytes: int
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def task(self, rank: int) -> Task: ...
+
+    @abstractmethod
+    def show(self, state: Any) -> tuple[Array, ...]:
+        """What `evaluate` needs of a node's state."""
+
+    @abstractmethod
+    def evaluate(self, shown: Sequence[tuple[Array, ...]]) -> Evaluation:
+        """Judge what all nodes showed at one step, in rank order."""
+
+    def is_finite(self, state: Any) -> Any:
+        """False once a node has diverged. May be a tensor."""
+        return True
+
+    def describe(self) -> dict[str, str]:
+        """Rows for the plan that is shown before a run."""
+        return {}

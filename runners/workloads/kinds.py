@@ -1,0 +1,20 @@
+"""The kinds of task that an algorithm can ask for."""
+
+from typing import NamedTuple
+
+from netsim.options import Options
+from runners.workloads.binary.options import BinaryData
+
+
+class TaskKind(NamedTuple):
+    workload: str
+    """Where its Workload class is. Importing that takes seconds, so it waits until the scenario is checked."""
+    data: type[Options] | None = None
+    """What checks its [data] table."""
+    has_model: bool = False
+
+
+TASK_KINDS = {
+    "vector": TaskKind("runners.workloads.vector:VectorWorkload"),
+    "binary": TaskKind("runners.workloads.binary.workload:BinaryWorkload", BinaryData, has_model=True),
+}
