@@ -1,21 +1,33 @@
-"""From a scenario's [data] table to the arrays that the nodes train on."""
+"""From a scenario's [data] table to the arrays that the nodes train on.
 
-from dataclasses import dataclass
+The order is: split off the test rows, thin the positives, hold out validation rows, fit the preprocessing,
+share out. Only the last step knows the number of nodes, so runs that differ in it see the same data.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from netsim.errors import InputError
 from netsim.seeding import random_stream
+from runners.workloads.binary.column_encoding import MAX_LEVELS
+from runners.workloads.binary.labelling import Labelling
 from runners.workloads.binary.options import BinaryData
 from runners.workloads.binary.partitions import Population, share_out
-from runners.workloads.binary.preprocessing import Preprocessing
+from runners.workloads.binary.preprocessing import Features, Preprocessing
 from runners.workloads.binary.splitting import hold_out, thin
-from runners.workloads.readers.examples import canonical
+from runners.workloads.readers.examples import Categories, Examples, Source, listing
+from runners.workloads.readers.formats import TABLE_KEYS, read_source
 from runners.workloads.readers.known_sets import KNOWN_SETS
+from runners.workloads.readers.layout import Hints, ImageLayout
+
+DEFAULT_TEST_SHARE = 0.25
+DEFAULT_ALPHA = 0.5
 
 
 @dataclass(frozen=True)
 class Split:
-    features: np.ndarray
+    features: Features
     labels: np.ndarray
 
 
@@ -25,27 +37,106 @@ class Dataset:
     test: Split
     validation: Split | None
     shards: list[np.ndarray]
+    """For each node, its row numbers in `train`."""
     preprocessing: Preprocessing
     notes: list[str]
+    """What was assumed or left out."""
     warnings: list[str]
+    """What will make the run's results poor or undefined."""
 
 
 def load_dataset(options: BinaryData, seed: int, nodes: int) -> Dataset:
-    rows = KNOWN_SETS[options.name].read(None, None).train
-    x = np.column_stack(list(rows.features.columns.values()))
-    y = rows.classes.among(map(canonical, options.positive or range(5, 10)))
-    train, test = hold_out(y, rows.classes.codes, options.test_share or 0.25, random_stream(seed, "test split"))
-    train = train[thin(y[train], options.keep_positives, random_stream(seed, "thinning"))]
-    kept, held = hold_out(y[train], rows.classes.codes[train], options.validation, random_stream(seed, "validation"))
-    train, validation = train[kept], train[held]
-    x = ((x - x[train].mean(0)) / np.maximum(x[train].std(0), 1)).astype(np.float32)
-    population = Population(y[train], rows.classes.codes[train], None, options.alpha or 0.5)
-    return Dataset(
-        Split(x[train], y[train]),
-        Split(x[test], y[test]),
-        Split(x[validation], y[validation]) if options.validation else None,
-        share_out(options.partition, population, nodes, random_stream(seed, "partition")),
-        Preprocessing(input_shape=(x.shape[1],)),
-        [],
-        [],
+    source = read(options)
+    pool, notes, where = source.train, list(source.notes), options.name or str(options.path)
+    titles = source.class_titles if options.name else None
+    labelling = Labelling.choose(where, classes_of(pool), options.positive, titles, notes)
+    positive = labelling.apply(where, classes_of(pool), notes)
+    strata = classes_of(pool).codes.astype(np.int64)
+    if pool.silos is not None:
+        strata += pool.silos.codes.astype(np.int64) * len(classes_of(pool).names)
+
+    def divide(rows: np.ndarray, share: float, purpose: str) -> tuple[np.ndarray, np.ndarray]:
+        kept, held = hold_out(positive[rows], strata[rows], share, random_stream(seed, purpose))
+        if share and not len(held):
+            raise InputError(f"{where} has too few rows ({len(rows)}) to spare any for the {purpose}")
+        return rows[kept], rows[held]
+
+    test_share = 0.0 if source.test is not None else options.test_share or DEFAULT_TEST_SHARE
+    rows, test_rows = divide(np.arange(len(pool)), test_share, "test split")
+    rows = rows[thin(positive[rows], options.keep_positives, random_stream(seed, "thinning"))]
+    rows, validation_rows = divide(rows, options.validation, "validation split")
+    train = pool if len(rows) == len(pool) else pool[rows]
+    preprocessing = Preprocessing.fit(train.features, source.layout, labelling)
+    notes += describe(preprocessing)
+
+    def finish(examples: Examples) -> Split:
+        labels = labelling.apply(str(options.test_path or where), classes_of(examples), notes)
+        return Split(preprocessing.apply(examples.features), labels)
+
+    population = Population(positive[rows], classes_of(train).codes, train.silos, options.alpha or DEFAULT_ALPHA)
+    dataset = Dataset(
+        train=finish(train),
+        test=finish(pool[test_rows] if source.test is None else source.test),
+        validation=finish(pool[validation_rows]) if options.validation else None,
+        shards=share_out(options.partition, population, nodes, random_stream(seed, "partition")),
+        preprocessing=preprocessing,
+        notes=notes,
+        warnings=[],
     )
+    return replace(dataset, warnings=find_hazards(dataset))
+
+
+def read(options: BinaryData) -> Source:
+    if options.name is not None:
+        source = KNOWN_SETS[options.name].read(options.path, options.image_size)
+    else:
+        assert options.path is not None
+        hints = Hints(image_size=options.image_size, **{key: getattr(options, key) for key in TABLE_KEYS})
+        source = read_source(options.path, hints)
+        if options.test_path is not None:
+            test = read_source(options.test_path, Hints(like=source.layout, decimal=options.decimal))
+            source = replace(source, test=test.train, notes=source.notes + test.notes)
+    for key in ("augment", "image_size"):
+        if getattr(options, key) and not isinstance(source.layout, ImageLayout):
+            raise InputError(f"data.{key} is for images, and {options.path} holds rows of features; remove it")
+    if options.test_share is not None and source.test is not None:
+        raise InputError(f"data.test_share: {options.name or options.path} has its own test part; remove the key")
+    return source
+
+
+def classes_of(examples: Examples) -> Categories:
+    assert examples.classes is not None, "only rows read for prediction may lack labels"
+    return examples.classes
+
+
+def describe(preprocessing: Preprocessing) -> list[str]:
+    columns = preprocessing.columns
+    findings = {
+        "missing values become the median, and are flagged, in": [
+            column.name for column in columns if column.kind == "number" and column.flags_gaps
+        ],
+        f"only the {MAX_LEVELS} commonest categories are told apart in": [
+            column.name for column in columns if column.kind == "category" and len(column.levels) == MAX_LEVELS
+        ],
+    }
+    return [f"{finding}: {listing(names)}" for finding, names in findings.items() if names]
+
+
+def find_hazards(dataset: Dataset) -> list[str]:
+    labels, shards = dataset.train.labels, list(enumerate(dataset.shards))
+    groups = {
+        "no rows, and only relay": [node for node, rows in shards if not len(rows)],
+        "no positive rows": [node for node, rows in shards if len(rows) and not labels[rows].any()],
+        "no negative rows": [node for node, rows in shards if len(rows) and labels[rows].all()],
+    }
+    warnings = [
+        f"{len(nodes)} of {len(shards)} nodes have {lack} (node {listing(nodes)})"
+        for lack, nodes in groups.items()
+        if nodes
+    ]
+    for name, split in (("test", dataset.test), ("validation", dataset.validation)):
+        if split is not None and not split.labels.any():
+            warnings.append(f"the {name} set has no positive row, so its average precision is undefined")
+        elif split is not None and split.labels.all():
+            warnings.append(f"the {name} set has no negative row, so any model's average precision is 1")
+    return warnings

@@ -1,19 +1,22 @@
 """The [data] table of a binary task, and every check of it that needs no data read."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from netsim.errors import suggest
-from netsim.options import AnyPath, ExistingPath, Options
+from netsim.options import ExistingPath, Options
 from runners.workloads.binary.partitions import PARTITIONS
+from runners.workloads.readers.formats import TABLE_KEYS
 from runners.workloads.readers.known_sets import KNOWN_SETS
 
-TABLE_KEYS = ("label", "silo", "ignore", "categorical", "missing", "header", "decimal")
 
-
-def listed(value: object) -> object:
+def listed(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
+
+
+def spellings(values: object) -> list[str]:
+    return [str(value) for value in listed(values)]
 
 
 def name_or_number(column: object) -> object:
@@ -41,9 +44,9 @@ class BinaryData(Options):
     name: str | None = None
     """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your
     own files. With neither `name` nor `path`, it is digits."""
-    path: AnyPath | None = None
+    path: ExistingPath | None = None
     """A CSV, TSV, LIBSVM or .npz file, or a folder of images; the format is recognised. With `name`, the
-    folder that holds the set, which is downloaded if it is not there."""
+    folder that holds the set; without it, the set is downloaded once into a cache."""
     test_path: ExistingPath | None = None
     """Test rows, in the format of `path`. Without it, the data's own test part or else a stratified split."""
     test_share: Share | None = None
@@ -68,11 +71,11 @@ class BinaryData(Options):
     """Table columns that are not features, such as identifiers."""
     categorical: Columns | None = None
     """Table columns whose values are categories, even where they look like numbers."""
-    missing: Annotated[list[str], BeforeValidator(listed)] | None = None
+    missing: Annotated[list[str], BeforeValidator(spellings)] | None = None
     """Further spellings of a missing value in a table, such as "-999", besides an empty cell, NA and ?."""
     header: bool | None = None
     """Whether a table's first row names its columns. Recognised if left out."""
-    decimal: Annotated[str, Field(pattern=r"^[.,]$")] | None = None
+    decimal: Literal[".", ","] | None = None
     """A table's decimal mark, "." or ",". Recognised if left out."""
     image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
     """The side, in pixels, of the square to which images are scaled and cropped. If left out, arrays and
@@ -115,8 +118,6 @@ class BinaryData(Options):
             raise ValueError("`test_path` and `test_share` both choose the test rows; remove one")
         if self.name is not None:
             self.check_known_set(self.name)
-        elif self.path is not None and not self.path.exists():
-            raise ValueError(f"path {self.path} does not exist (a relative path starts at the scenario's folder)")
         return self
 
     def check_known_set(self, name: str) -> None:
@@ -125,6 +126,11 @@ class BinaryData(Options):
                 raise ValueError(
                     f"`{key}` is for your own files, not for {name}; remove it, or give `path` and no `name`"
                 )
-        KNOWN_SETS[name].check_folder(name, self.path)
+        if self.path is None and KNOWN_SETS[name].folder == "required":
+            raise ValueError(f"{name} cannot be downloaded; set `path` to the folder of its images")
+        if self.path is not None and KNOWN_SETS[name].folder == "none":
+            raise ValueError(f"{name} is built in and takes no `path`; to read {self.path}, remove `name`")
+        if self.path is not None and not self.path.is_dir():
+            raise ValueError(f"with `name`, `path` is the set's folder; to read {self.path}, remove `name`")
         if (self.augment or self.image_size) and not KNOWN_SETS[name].images:
             raise ValueError(f"`augment` and `image_size` are for images, and {name} is read as a table")

@@ -38,14 +38,13 @@ def dirichlet(rows: Population, nodes: int, random: np.random.Generator) -> np.n
 
 def by_label(rows: Population, nodes: int, random: np.random.Generator) -> np.ndarray:
     """Deal whole classes to the nodes in turn; with fewer classes than nodes, several nodes split each."""
-    values = np.unique(rows.classes[np.lexsort((rows.classes, rows.positive))], return_index=True)
-    # Negative classes, then positive ones: dealt in turn, both kinds reach as many nodes as they can.
-    in_turn = values[0][np.argsort(values[1])]
+    # Negative classes first, so that both kinds reach as many nodes as they can.
+    in_turn = [*np.unique(rows.classes[~rows.positive]), *np.unique(rows.classes[rows.positive])]
     owners = np.empty(len(rows.classes), dtype=np.intp)
     for turn, value in enumerate(in_turn):
         holders = np.arange(turn % nodes, nodes, len(in_turn))
         members = random.permutation(np.flatnonzero(rows.classes == value))
-        owners[members] = np.resize(holders[:1] if len(in_turn) >= nodes else holders, len(members))
+        owners[members] = np.resize(holders, len(members))
     return owners
 
 

@@ -1,6 +1,7 @@
 """What every reader of labelled examples returns: values as the file had them, not yet scaled or split."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 import numpy as np
 
 from netsim.errors import InputError
+from runners.workloads.readers.layout import Layout
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_matrix
 
 MISSING = -1
 MAX_BYTES = 8 * 10**9
@@ -20,11 +22,11 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
 def canonical(value: object) -> str:
     """One spelling for a label or category: 1, 1.0, +1 and '1' agree, as do Yes and yes."""
-    text = " ".join(str(value).strip().strip("'\"").casefold().split())
-    if text.startswith("\N{MINUS SIGN}"):
-        text = "-" + text[1:]
-    if NUMBER.fullmatch(text) and len(text) < 25:
-        return f"{Decimal(text).normalize() + 0:f}" if "e" not in text or "." in text else text
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).strip().strip("'\"").casefold().split())
+    text = text.replace("\N{MINUS SIGN}", "-")
+    is_code = "e" in text and "." not in text and "+" not in text  # such as the hash 1234e567
+    if NUMBER.fullmatch(text) and len(text) < 28 and not is_code:
+        return f"{Decimal(text).normalize() + 0:f}"
     return text
 
 
@@ -87,11 +89,6 @@ class Table:
 
     columns: dict[str, np.ndarray | Categories]
 
-    @classmethod
-    def of(cls, matrix: np.ndarray) -> Self:
-        """Columns without names are called by their numbers, from 1."""
-        return cls({str(number): column for number, column in enumerate(matrix.T.astype(np.float64), 1)})
-
     @property
     def shape(self) -> tuple[int, int]:
         return len(next(iter(self.columns.values()))), len(self.columns)
@@ -100,7 +97,7 @@ class Table:
         return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
 
 
-RawFeatures: TypeAlias = "Table | np.ndarray | csr_array"
+RawFeatures: TypeAlias = "Table | np.ndarray | csr_matrix"
 """A table; images, as uint8 N x C x H x W; or sparse rows."""
 
 
@@ -109,7 +106,7 @@ class Examples:
     features: RawFeatures
     classes: Categories | None
     silos: Categories | None = None
-    file_names: list[str] | None = None
+    file_names: np.ndarray | None = None
 
     def __len__(self) -> int:
         return int(self.features.shape[0])
@@ -119,7 +116,7 @@ class Examples:
             self.features[rows],
             None if self.classes is None else self.classes[rows],
             None if self.silos is None else self.silos[rows],
-            None if self.file_names is None else [self.file_names[row] for row in rows],
+            None if self.file_names is None else self.file_names[rows],
         )
 
 
@@ -127,6 +124,7 @@ class Examples:
 class Source:
     """All that a file, a folder or a known set holds."""
 
+    layout: Layout
     train: Examples
     test: Examples | None = None
     notes: list[str] = field(default_factory=list)

@@ -1,0 +1,142 @@
+"""Turns a table's columns into inputs of about unit size, whatever their scales, tails and gaps."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+
+from runners.workloads.readers.examples import MISSING, Categories, Table, check_size
+from runners.workloads.readers.layout import Saved
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+LINEAR_SPREADS = 4.0
+LEAST_STD = 0.1
+LARGEST_INPUT = 10.0
+MAX_LEVELS = 100
+MAX_DENSE_BYTES = 10**9
+
+Entries = tuple[int | np.ndarray, float | np.ndarray]
+"""One value for each row, and the input, among its column's own, at which it goes."""
+
+
+class NumberEncoding(Saved):
+    """Standardises asinh((x - median) / scale): linear near the median, and logarithmic in the tails.
+
+    Plain standardisation would let one outlier flatten all other values to zero.
+    """
+
+    kind: Literal["number"] = "number"
+    name: str
+    median: float = 0.0
+    scale: float | None = None
+    """None for a column that is constant in training. Its weights learn nothing, so its input stays zero."""
+    mean: float = 0.0
+    std: float = 1.0
+    flags_gaps: bool = False
+    """Whether a second input says that the value is missing. A missing value itself becomes the median."""
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray) -> Self:
+        present = values[~np.isnan(values)]
+        if not len(present):
+            return cls(name=name)
+        median = middle(present)
+        encoding = cls(name=name, median=median, flags_gaps=len(present) < len(values))
+        deviations = np.abs(present[present != median] / 2 - median / 2)  # halved, so that none overflows
+        if not deviations.any():
+            return encoding
+        scale = min(LINEAR_SPREADS * 2 * middle(deviations[deviations > 0]), 1e308)
+        encoding = encoding.model_copy(update={"scale": scale})
+        squashed = encoding.squash(values)
+        # The floor keeps a nearly constant column's rare values from becoming huge.
+        std = max(float(squashed.std()), LEAST_STD)
+        return encoding.model_copy(update={"mean": float(squashed.mean()), "std": std})
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flags_gaps
+
+    def squash(self, values: np.ndarray) -> np.ndarray:
+        if self.scale is None:
+            return np.zeros(len(values))
+        with np.errstate(over="ignore"):
+            squashed: np.ndarray = np.arcsinh(np.nan_to_num((values - self.median) / self.scale))
+        return squashed
+
+    def entries(self, values: np.ndarray | Categories) -> Iterator[Entries]:
+        assert isinstance(values, np.ndarray)
+        yield 0, ((self.squash(values) - self.mean) / self.std).clip(-LARGEST_INPUT, LARGEST_INPUT)
+        if self.flags_gaps:
+            yield 1, np.isnan(values)
+
+
+class CategoryEncoding(Saved):
+    """One input for each common level, then one for all rare or unseen levels, and one for a gap."""
+
+    kind: Literal["category"] = "category"
+    name: str
+    levels: list[str]
+
+    @classmethod
+    def fit(cls, name: str, values: Categories) -> Self:
+        counts = values.counts()
+        commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+        # A level seen once could only memorise its row; as "rare", it teaches what to do with unseen ones.
+        return cls(name=name, levels=[values.names[code] for code in commonest if counts[code] > 1])
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) + 2
+
+    def entries(self, values: np.ndarray | Categories) -> Iterator[Entries]:
+        assert isinstance(values, Categories)
+        rare = len(self.levels)
+        position = {level: place for place, level in enumerate(self.levels)}
+        places = np.array([*(position.get(name, rare) for name in values.names), rare])
+        yield np.where(values.codes == MISSING, rare + 1, places[values.codes]), 1.0
+
+
+ColumnEncoding = NumberEncoding | CategoryEncoding
+
+
+def middle(values: np.ndarray) -> float:
+    """A median that is one of the values, so that it cannot overflow."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def fit_columns(table: Table) -> list[ColumnEncoding]:
+    return [
+        CategoryEncoding.fit(name, values) if isinstance(values, Categories) else NumberEncoding.fit(name, values)
+        for name, values in table.columns.items()
+    ]
+
+
+def encode_table(table: Table, encodings: Sequence[ColumnEncoding]) -> "np.ndarray | csr_matrix":
+    """float32 rows x inputs: dense, unless that would be both large and mostly the zeros of categories."""
+    rows = table.shape[0]
+    starts = np.cumsum([0, *(encoding.width for encoding in encodings)]).tolist()
+    entries = (
+        (start + places, values)
+        for start, encoding in zip(starts, encodings, strict=False)
+        for places, values in encoding.entries(table.columns[encoding.name])
+    )
+    per_row = sum(1 if encoding.kind == "category" else encoding.width for encoding in encodings)
+    if 4 * rows * starts[-1] > MAX_DENSE_BYTES and starts[-1] > 4 * per_row:
+        return sparse_rows(entries, (rows, starts[-1]), per_row)
+    check_size(4 * rows * starts[-1], f"{rows:,} rows of {starts[-1]:,} inputs", "use fewer rows or columns")
+    inputs = np.zeros((starts[-1], rows), dtype=np.float32)  # transposed, as columns are filled one by one
+    for places, values in entries:
+        inputs[places, slice(None) if isinstance(places, int) else np.arange(rows)] = values
+    return np.ascontiguousarray(inputs.T)
+
+
+def sparse_rows(entries: Iterator[Entries], shape: tuple[int, int], per_row: int) -> "csr_matrix":
+    from scipy.sparse import csr_matrix
+
+    indices = np.empty((per_row, shape[0]), dtype=np.int32)
+    data = np.empty((per_row, shape[0]), dtype=np.float32)
+    for entry, (places, values) in enumerate(entries):
+        indices[entry], data[entry] = places, values
+    return csr_matrix((data.T.ravel(), indices.T.ravel(), np.arange(shape[0] + 1) * per_row), shape=shape)

@@ -1,0 +1,99 @@
+"""Recognises the format of a user's file or folder, and reads it. Each reader is imported when needed."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from netsim.errors import InputError
+from runners.workloads.readers.arrays import fit_array
+from runners.workloads.readers.compressed import open_bytes
+from runners.workloads.readers.examples import Source, Table
+from runners.workloads.readers.layout import Hints, ImageLayout, LibsvmLayout, TableLayout
+from runners.workloads.readers.npz import looks_like_npz, read_npz
+
+TABLE_KEYS = ("label", "silo", "ignore", "categorical", "missing", "header", "decimal")
+OTHER_FORMATS = {
+    rb"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet; save it as CSV",
+    rb"PAR1|ARROW1|\x89HDF|SQLite format|MATLAB ": "a binary table; export it as CSV or .npz",
+    rb"\x93NUMPY": "a single array; save features and labels with np.savez(path, x=..., y=...)",
+    rb"\x80[\x02-\x05]": "a pickle, which is unsafe to load; save it as CSV or .npz",
+    rb"\x89PNG|\xff\xd8\xff|GIF8": "one image; give the folder that holds the images",
+    rb"(?s).{257}ustar": "a tar archive; unpack it",
+    rb"\s*(\{\s*\"|\[\s*[\[{])": "JSON; export it as CSV",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, as a failed download leaves; fetch the data again",
+    rb"(?i)(\s*%.*\n)*\s*@relation": "ARFF; keep only the lines below @data",
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
+}
+
+
+@dataclass(frozen=True)
+class Format:
+    description: str
+    recognises: Callable[[Path], bool]
+    read: Callable[[Path, Hints], Source]
+    has_columns: bool = False
+
+
+def read_images(path: Path, hints: Hints) -> Source:
+    from runners.workloads.readers.image_folder import read_image_folder
+
+    return read_image_folder(path, hints)
+
+
+def looks_like_libsvm(path: Path) -> bool:
+    with open_bytes(path) as file:
+        if not re.search(rb"\d\0?:", file.read(1 << 16)):
+            return False  # and SciPy need not be imported
+    from runners.workloads.readers.sparse_text import looks_like_sparse_text
+
+    return looks_like_sparse_text(path)
+
+
+def read_sparse_text(path: Path, hints: Hints) -> Source:
+    from runners.workloads.readers.libsvm import read_libsvm
+
+    return read_libsvm(path, hints)
+
+
+def read_delimited_text(path: Path, hints: Hints) -> Source:
+    with open_bytes(path) as file:
+        start = file.read(4096)
+    for magic, description in OTHER_FORMATS.items():
+        if re.match(magic, start):
+            raise InputError(f"{path} is {description}")
+    if isinstance(hints.like, LibsvmLayout):
+        raise InputError(f"{path} is a table, but training read a LIBSVM file; give it in that format")
+    from runners.workloads.readers.tables.reader import read_table
+
+    if not isinstance(hints.like, ImageLayout):
+        return read_table(path, hints)
+    source = read_table(path, replace(hints, like=TableLayout.numbered(math.prod(hints.like.shape))))
+    assert isinstance(source.train.features, Table)
+    pixels = np.column_stack([np.asarray(column) for column in source.train.features.columns.values()])
+    images = replace(source.train, features=fit_array(str(path), pixels, hints.like))
+    note = f"{path.name}: each row is read as one image, row by row and one channel after another"
+    return Source(hints.like, images, notes=[*source.notes, note])
+
+
+FORMATS = [
+    Format("a folder of images", Path.is_dir, read_images),
+    Format("a NumPy archive", looks_like_npz, read_npz),
+    Format("a LIBSVM file", looks_like_libsvm, read_sparse_text),
+    Format("a table", Path.exists, read_delimited_text, has_columns=True),
+]
+
+
+def read_source(path: Path, hints: Hints) -> Source:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    found = next(candidate for candidate in FORMATS if candidate.recognises(path))
+    if not found.has_columns and hints.like is None:
+        for key in TABLE_KEYS:
+            if getattr(hints, key) is not None:
+                raise InputError(f"data.{key} is for CSV and TSV files, and {path} is {found.description}; remove it")
+    return found.read(path, hints)

@@ -1,0 +1,45 @@
+"""Reads LIBSVM files that have one label a row. Narrow ones become a table; wide ones stay sparse."""
+
+from pathlib import Path
+
+import numpy as np
+
+from netsim.errors import InputError
+from runners.workloads.readers.examples import MISSING, Categories, Examples, Source, Table
+from runners.workloads.readers.layout import Hints, LibsvmLayout
+from runners.workloads.readers.sparse_text import read_sparse
+
+MAX_DENSE_COLUMNS = 2_000
+MAX_DENSE_CELLS = 10**8
+
+
+def read_libsvm(path: Path, hints: Hints) -> Source:
+    features, labels, found = read_sparse(path)
+    rows, columns = features.shape
+    notes = []
+    if hints.like is None:
+        dense = columns <= MAX_DENSE_COLUMNS and rows * columns <= MAX_DENSE_CELLS
+        layout = LibsvmLayout(columns=columns, dense=dense)
+        if not dense:
+            notes.append(f"{columns:,} columns are kept sparse; each row is scaled to unit length")
+    elif isinstance(hints.like, LibsvmLayout):
+        layout = hints.like
+        if unknown := int((features.indices >= layout.columns).sum()):
+            notes.append(f"{path.name}: values left out, in columns that training never saw: {unknown:,}")
+        features.resize(rows, layout.columns)
+    else:
+        raise InputError(f"{path} is a LIBSVM file, but the training data were not; give it in their format")
+
+    counts = np.diff(labels.indptr)
+    if (wrong := counts > 1 if hints.predicting else counts != 1).any():
+        raise InputError(
+            f"{path}: row {wrong.argmax() + 1} has {counts[wrong.argmax()]} labels, and a binary task takes one "
+            "a row; for multi-label data, use the ppdsparse algorithm"
+        )
+    codes = np.full(rows, MISSING)
+    codes[counts == 1] = labels.indices
+    classes = Categories.from_codes(codes, found.label_names)
+    if layout.dense:
+        matrix = features.T.astype(np.float64).toarray(order="C")
+        features = Table({str(index): column for index, column in enumerate(matrix)})
+    return Source(layout, Examples(features, classes), notes=notes)

@@ -1,0 +1,124 @@
+"""Splits lines into records of fields. Each record keeps its line number, for messages."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from netsim.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# In order of preference: a comma may be a decimal mark, and a semicolon is seldom anything but a separator.
+SEPARATORS = "\t;|,"
+SPACES = " "
+NOT_A_RECORD = re.compile(r"```\w*\s*|\"?sep=.\"?[,;\t]*\s*|#[^,;\t|]*")
+
+
+class Record(NamedTuple):
+    start: int
+    stop: int
+    """The record is lines[start:stop]: more than one where a quoted field holds a line break."""
+    fields: int
+    blank: bool
+
+    @property
+    def line(self) -> int:
+        return self.start + 1
+
+
+@dataclass(frozen=True)
+class Delimited:
+    path: Path
+    lines: list[str]
+    separator: str
+    quoting: Any = csv.QUOTE_MINIMAL
+
+    def parse(self, lines: Iterable[str], strict: bool = False) -> Any:
+        return csv.reader(lines, delimiter=self.separator, quoting=self.quoting, skipinitialspace=True, strict=strict)
+
+    def records(self) -> Iterator[Record]:
+        reader, start = self.parse(self.lines, strict=True), 0
+        try:
+            for cells in reader:
+                if cells:
+                    yield Record(start, reader.line_num, len(cells), not any(map(str.strip, cells)))
+                start = reader.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"{self.path}, line {start + 1}: cannot split {self.lines[start][:60]!r} into fields ({error}); "
+                'close each quote just before a separator, and write a quote inside quotes as ""'
+            ) from None
+
+    def cells(self, record: Record) -> list[str]:
+        lines = (line + "\n" for line in self.lines[record.start : record.stop])
+        return [cell.strip() for cell in next(self.parse(lines))]
+
+    def frame(self, rows: list[Record], as_text: Collection[int], decimal: str) -> "pd.DataFrame":
+        """The rows' columns, by number from 0. Those that pandas cannot take for numbers stay text."""
+        import pandas as pd
+
+        lines = itertools.chain.from_iterable(self.lines[row.start : row.stop] for row in rows)
+        columns = range(rows[0].fields)
+        gaps = ["", "NA", "NaN", "nan", "?"]
+        return pd.read_csv(
+            io.BytesIO("\n".join(itertools.chain(lines, [""])).encode()),
+            sep=self.separator,
+            quoting=self.quoting,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            header=None,
+            names=columns,
+            dtype=dict.fromkeys(as_text, object),
+            keep_default_na=False,
+            na_values={column: [""] if column in as_text else gaps for column in columns},
+            decimal=decimal,
+            low_memory=False,  # or each chunk of rows would get a type of its own
+        )
+
+
+def split(path: Path, lines: list[str]) -> tuple[Delimited, list[Record]]:
+    """Find the separator and the records. Empty lines, comments and code fences are not records."""
+    separator = find_separator(lines)
+    if separator == SPACES:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    text = Delimited(path, lines, separator)
+    try:
+        records = list(text.records())
+    except InputError:
+        if separator != "\t":
+            raise
+        text = Delimited(path, lines, separator, csv.QUOTE_NONE)  # TSV as databases dump it: quotes are text
+        records = list(text.records())
+    width = usual_width(record.fields for record in records if not record.blank)
+    return text, [record for record in records if record.fields == width or not is_remark(lines[record.start])]
+
+
+def is_remark(line: str) -> bool:
+    return line.startswith("# ") or NOT_A_RECORD.fullmatch(line) is not None
+
+
+def usual_width(widths: Iterable[int]) -> int:
+    return next((width for width, _ in Counter(widths).most_common(1)), 0)
+
+
+def find_separator(lines: list[str]) -> str:
+    """The mark that gives the most lines one number of fields."""
+    filled = (line for line in lines if line.strip() and not NOT_A_RECORD.fullmatch(line))
+    sample = list(itertools.islice(filled, 200))
+    unquoted = re.sub(r'(?<![^\n\t;|, ])"[^"]*"', "x", "\n".join(sample)).split("\n")
+
+    def agreeing(separator: str) -> int:
+        counts = Counter(line.count(separator) for line in unquoted if separator in line)
+        return max(counts.values(), default=0)
+
+    best = max(SEPARATORS, key=agreeing)
+    if sum(best in line for line in unquoted) >= len(unquoted) / 2:
+        return best
+    return SPACES if all(len(line.split()) > 1 for line in unquoted[-3:]) else best

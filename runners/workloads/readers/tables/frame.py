@@ -1,0 +1,141 @@
+"""Finds the table in a delimited file: its header, if any, and the records that are its rows."""
+
+import re
+from dataclasses import dataclass
+
+from netsim.errors import InputError
+from runners.workloads.readers.examples import canonical, listing
+from runners.workloads.readers.layout import Hints, TableLayout
+from runners.workloads.readers.tables.delimited import Delimited, Record, usual_width
+from runners.workloads.readers.tables.numerals import is_gap, is_number, parse_number
+
+HEAD_RECORDS = 50
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Frame:
+    header: list[str] | None
+    rows: list[Record]
+
+
+def find_table(text: Delimited, records: list[Record], hints: Hints, notes: list[str]) -> Frame:
+    filled = [record for record in records if not record.blank]
+    if not filled:
+        raise InputError(f"{text.path} is empty; is it the right file, and whole?")
+    head = [text.cells(record) for record in filled[:HEAD_RECORDS]]
+    top = count_title_rows(head, usual_width(record.fields for record in filled[::-1]), hints)
+    if top:
+        notes.append(f"{text.path.name}: the table starts on line {filled[top].line}, below a title")
+    first, rows = filled[top], filled[top:]
+    header = None
+    if has_header(f"{text.path}, line {first.line}", head[top], head[top + 1 :], hints):
+        header = [head[top][0].removeprefix("# "), *head[top][1:]]  # NumPy writes a header as a comment
+        header_line = text.lines[first.start]
+        rows = [row for row in rows if text.lines[row.start] != header_line]  # joined files repeat it
+    if not rows:
+        raise InputError(f"{text.path} has a header ({listing(head[top])}) but no rows; is the file whole?")
+
+    if hints.predicting:
+        inside = range(first.start, rows[-1].start)
+        empty = [row for row in records if row.blank and row.fields == rows[0].fields and row.start in inside]
+        rows = sorted(rows + empty)
+    elif is_total_row(text, rows):
+        notes.append(f"{text.path.name}: line {rows.pop().line} holds totals, and is left out")
+    check_widths(text, rows, first if header else None)
+    return Frame(header, rows)
+
+
+def count_title_rows(head: list[list[str]], width: int, hints: Hints) -> int:
+    """Lone texts above the table are titles. Fuller rows are too, but only if a header follows them."""
+
+    def is_title(cells: list[str]) -> bool:
+        filled = [cell for cell in cells if cell]
+        is_short = len(filled) <= width / 2 or (len(filled) == 2 and len(cells) != width)
+        return filled[0].startswith("#") or (is_short and not is_number(filled[0]) and not is_gap(filled[0]))
+
+    titles = next((row for row, cells in enumerate(head) if not is_title(cells)), 0)
+    if titles and hints.header is not False:
+        words, numbers = cells_above_numbers(head[titles], head[titles + 1 :])
+        if (words and not numbers) or names_known_columns(head[titles], hints):
+            return titles
+    return next((row for row, cells in enumerate(head[:titles]) if len(cells) > 1), titles)
+
+
+def cells_above_numbers(first: list[str], below: list[list[str]]) -> tuple[list[str], list[str]]:
+    """The words and the numbers of a row, in the columns that are mostly numbers further down."""
+    words: list[str] = []
+    numbers: list[str] = []
+    for column, cell in enumerate(first):
+        values = [row[column] for row in below[:20] if column < len(row) and not is_gap(row[column])]
+        if not is_gap(cell) and sum(map(is_number, values)) > len(values) / 2:
+            (numbers if is_number(cell) else words).append(cell)
+    return words, numbers
+
+
+def names_known_columns(cells: list[str], hints: Hints) -> bool:
+    found = set(map(canonical, cells))
+    if isinstance(hints.like, TableLayout):
+        known = set(map(canonical, hints.like.names))
+        if not any(cell and not is_number(cell) for cell in found & known):
+            return hints.like.header and set(map(canonical, hints.like.features)) <= found and len(found) > 2
+        return hints.like.header and len(found & known) >= min(len(found), len(known)) / 2
+    return isinstance(hints.label, str) and not is_number(hints.label) and canonical(hints.label) in found
+
+
+def has_header(where: str, first: list[str], below: list[list[str]], hints: Hints) -> bool:
+    if hints.header is not None:
+        return hints.header
+    if names_known_columns(first, hints):
+        return True
+    declared_gaps = set(map(canonical, hints.missing or ()))
+    first = ["" if canonical(cell) in declared_gaps else cell for cell in first]
+    words, numbers = cells_above_numbers(first, below)
+    if counts_from_zero(first):
+        return True
+    if words and numbers:
+        if len(words) > len(numbers) + 1:
+            return True
+        mend = "set data.header to true or false" if hints.like is None else "name the columns as in training"
+        raise InputError(
+            f"{where}: cannot tell whether this is a header, as it has words ({listing(words, 3)}) and numbers "
+            f"({listing(numbers, 3)}) above columns of numbers; correct the row, or {mend}"
+        )
+    if words or numbers or hints.like is not None:
+        return bool(words)
+    return not any(map(is_number, first)) and not any(
+        cell and canonical(cell) == canonical(other) for row in below for cell, other in zip(first, row, strict=False)
+    )
+
+
+def counts_from_zero(cells: list[str]) -> bool:
+    """pandas calls nameless columns 0, 1, 2, ...; four such values in a row of data are too unlikely."""
+    numbers = [cell for cell in cells if parse_number(cell, ".") is not None]
+    return len(numbers) >= 4 and numbers == [str(number) for number in range(len(numbers))]
+
+
+def is_total_row(text: Delimited, rows: list[Record]) -> bool:
+    word = next(cell for cell in text.cells(rows[-1]) if cell)
+    is_total = len(rows) > 2 and TOTAL.fullmatch(word) is not None
+    return is_total and not any(word in text.lines[row.start] for row in rows[:-1])
+
+
+def check_widths(text: Delimited, rows: list[Record], header: Record | None) -> None:
+    """Rows must all be as wide as each other. Only empty fields at the end may set the header apart."""
+    widths = [row.fields for row in rows]
+    width = header.fields if header and header.fields in widths else usual_width(widths)
+    if widths.count(width) < len(widths) / 2:
+        width = usual_width(widths)
+    if ragged := next((row for row in rows if row.fields != width), None):
+        mend = "put quotes round values that hold the separator" if ragged.fields > width else "complete it"
+        raise InputError(
+            f"{text.path}, line {ragged.line}: this row has {ragged.fields} fields where the others have "
+            f"{width}: {text.lines[ragged.start][:80]!r}; {mend}, or remove the row"
+        )
+    if header is None or header.fields == width:
+        return
+    if any(text.cells(header)[width:]) or any(any(text.cells(row)[header.fields :]) for row in rows):
+        raise InputError(
+            f"{text.path}, line {header.line}: the header has {header.fields} fields, but the rows have "
+            f"{width}, from line {rows[0].line} on; give each column one name"
+        )
