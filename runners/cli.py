@@ -1,11 +1,13 @@
 """What the commands share: their options, and how errors become a message and an exit status."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from netsim.errors import DeadlockError, InputError
+from runners.console import show_error
 
 SUCCESS, FAILURE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -47,8 +49,12 @@ def exit_status(command: Callable[[], int], speak: bool = True) -> int:
         status, message = BAD_INPUT, str(error)
     except (DeadlockError, MemoryError) as error:
         status, message = FAILURE, str(error) or "out of memory"
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILURE
     except KeyboardInterrupt:
         status, message = INTERRUPTED, "interrupted"
     if speak:
-        print(f"error: {message}", file=sys.stderr, flush=True)
+        show_error(message)
     return status

@@ -1,23 +1,26 @@
-"""All that a run prints. Results go to standard output; progress, notes and warnings to standard error."""
+"""What the commands print. Results go to standard output; notes, warnings and errors to standard error."""
+
+from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
-from rich import progress
-from rich.console import Console
-
-from runners.experiment import Experiment
 from runners.labels import format_bytes, format_metric, format_seconds, metric_label
 
-QUIET_FOR_S = 15
+if TYPE_CHECKING:
+    from runners.experiment import Experiment
 
 
-def show_rows(rows: Mapping[str, str]) -> None:
-    width = max(map(len, rows))
-    print("".join(f"{label:<{width}}  {text}\n" for label, text in rows.items()), flush=True)
+def show_rows(rows: Mapping[str, str], file: TextIO | None = None) -> None:
+    if rows:
+        width = max(map(len, rows))
+        print("".join(f"{label:<{width}}  {text}\n" for label, text in rows.items()), file=file, flush=True)
+
+
+def metric_rows(metrics: Mapping[str, float | None]) -> dict[str, str]:
+    return {metric_label(name): format_metric(name, value) for name, value in metrics.items()}
 
 
 def show_remarks(notes: list[str], warnings: list[str]) -> None:
@@ -49,7 +52,7 @@ def show_plan(experiment: Experiment, setting: Mapping[str, str]) -> None:
 def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
     show_rows(
         {
-            **{metric_label(name): format_metric(name, value) for name, value in summary["metrics"].items()},
+            **metric_rows(summary["metrics"]),
             "steps": f"{summary['steps']:,}",
             "simulated time" if summary["backend"] == "sim" else "wall time": format_seconds(summary["time_s"]),
             "sent": f"{format_bytes(summary['bytes_sent'])} in {summary['messages_sent']:,} messages",
@@ -57,41 +60,3 @@ def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
             "results": str(folder),
         }
     )
-
-
-class Progress:
-    """A bar on a terminal. Elsewhere, as in a log or under mpirun, a line now and then."""
-
-    def __init__(self, total: int) -> None:
-        self._total = total
-        self._status = ""
-        self._last_line = time.monotonic()
-        self._bar = progress.Progress(
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-            console=Console(stderr=True),
-            transient=True,
-        )
-        self._task = self._bar.add_task("", total=total)
-        self._on_terminal = sys.stderr.isatty()
-
-    def __enter__(self) -> None:
-        if self._on_terminal:
-            self._bar.start()
-
-    def __exit__(self, *_: object) -> None:
-        if self._on_terminal:
-            self._bar.stop()
-
-    def advance_to(self, done: int) -> None:
-        if self._on_terminal:
-            self._bar.update(self._task, completed=done, description=self._status)
-        elif time.monotonic() - self._last_line > QUIET_FOR_S:
-            self._last_line = time.monotonic()
-            print(f"{done:,}/{self._total:,}  {self._status}", file=sys.stderr, flush=True)
-
-    def show_metrics(self, metrics: Mapping[str, float | None]) -> None:
-        name, value = next(iter(metrics.items()))
-        self._status = f"{metric_label(name)} {format_metric(name, value)}"

@@ -1,17 +1,12 @@
 """How metrics and quantities are written for people, on the console and in figures."""
 
-_LABELS = {
-    "test_ap": "test AP",
-    "test_auroc": "test AUROC",
-    "val_ap": "validation AP",
-    "val_auroc": "validation AUROC",
-}
+_WORDS = {"ap": "AP", "auroc": "AUROC", "val": "validation"}
 # These shrink by orders of magnitude; all other metrics lie between 0 and 1.
 LOG_SCALED = ("consensus_distance", "gradient_norm")
 
 
 def metric_label(name: str) -> str:
-    return _LABELS.get(name, name.replace("_", " "))
+    return " ".join(_WORDS.get(word, word) for word in name.split("_"))
 
 
 def format_metric(name: str, value: float | None) -> str:

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from netsim.backends.mpi.launch import join, launched_as
 from netsim.errors import InputError
+from runners import console
 from runners.cli import BAD_INPUT, SUCCESS, add_run_options, exit_status, new_parser
+from runners.devices import DeviceRequest
 from runners.results import Destination
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
@@ -30,13 +32,12 @@ def main(argv: list[str] | None = None) -> int:
     except InputError as error:
         if launched_as()[1] == 0:
             _parse(argv, speak=True)
-            print(f"error: {error}", file=sys.stderr, flush=True)
+            console.show_error(str(error))
         else:
             time.sleep(FIRST_WORD_S)
         return BAD_INPUT
     args = _parse(argv, speak=world.rank == 0)
-    with world.aborting_on_failure():
-        return exit_status(lambda: _run(args, world), speak=world.rank == 0)
+    return exit_status(lambda: _run(args, world), speak=world.rank == 0)
 
 
 def _parse(argv: list[str] | None, speak: bool) -> argparse.Namespace:
@@ -60,26 +61,27 @@ def _run(args: argparse.Namespace, world: World) -> int:
             if leads:
                 destination.check()
 
-    # Imported only now, so that bad input is answered at once.
-    from netsim.backends.mpi.backend import MpiBackend
-    from netsim.backends.mpi.wire import Wire
-    from runners import console
-    from runners.devices import DeviceRequest
-    from runners.experiment import Experiment
-    from runners.loop import train
-    from runners.recorder import Recorder
-
     with world.agreeing_on_input():
+        # Imported only now, so that bad input is answered at once.
+        from netsim.backends.mpi.backend import MpiBackend
+        from netsim.backends.mpi.wire import Wire
+        from runners.experiment import Experiment
+        from runners.loop import train
+        from runners.recorder import Recorder
+
         experiment = Experiment(scenario, DeviceRequest(args.device, world.rank_on_host), nodes_here=1)
     device = experiment.workload.device
     staged = device != "cpu" and not world.cuda_aware
-    if leads:
-        console.show_plan(experiment, _describe_setting(world, device, staged))
+    recorder = None
+    with world.agreeing_on_input():
+        if leads:
+            console.show_plan(experiment, _describe_setting(world, device, staged))
+            if not args.dry_run:
+                recorder = Recorder(experiment, destination.claim(), MpiBackend.name, {"mpi": world.library})
     if args.dry_run:
         return SUCCESS
-    with world.agreeing_on_input():
-        recorder = Recorder(experiment, destination.claim(), MpiBackend.name, {"mpi": world.library}) if leads else None
-    train(experiment, MpiBackend(world, experiment.mixing, Wire(device, staged)), recorder)
+    with world.aborting_on_failure():
+        train(experiment, MpiBackend(world, experiment.mixing, Wire(device, staged)), recorder)
     return SUCCESS if recorder is None else recorder.finish()
 
 

@@ -10,6 +10,7 @@ from netsim.backends import Observation
 from runners import console
 from runners.cli import FAILURE, SUCCESS
 from runners.experiment import Experiment
+from runners.progress import Progress
 from runners.results import FORMAT_VERSION, RunFolder
 from runners.workloads.base import Evaluation
 
@@ -24,7 +25,7 @@ class Milestone(NamedTuple):
 
 class Recorder:
     def __init__(self, experiment: Experiment, folder: RunFolder, backend: str, versions: dict[str, str]) -> None:
-        self.progress = console.Progress(experiment.scenario.steps)
+        self.progress = Progress(experiment.scenario.steps)
         self._experiment = experiment
         self._folder = folder
         self._backend = backend

@@ -12,11 +12,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
 from netsim.errors import InputError
+
+M = TypeVar("M", bound=BaseModel)
 
 FORMAT_VERSION = 1
 
@@ -96,6 +99,12 @@ class RunFolder:
         if is_newer:
             raise InputError(f"{path} has format {summary['format_version']}, which needs a newer gossiplab")
         return summary
+
+    def read_record(self, name: str, model: type[M]) -> M:
+        try:
+            return model.model_validate_json((self.path / name).read_bytes())
+        except (OSError, ValueError):
+            raise InputError(f"{self.path / name} is missing or damaged; copy the run's folder again, whole") from None
 
     def read_table(self, name: str) -> dict[str, np.ndarray]:
         """The columns of one of the run's CSV files. An undefined value is NaN."""

@@ -3,7 +3,9 @@
 import argparse
 import sys
 
+from runners import console
 from runners.cli import SUCCESS, add_run_options, exit_status, new_parser
+from runners.devices import DeviceRequest
 from runners.results import Destination
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
@@ -26,8 +28,6 @@ def _simulate(args: argparse.Namespace) -> int:
 
     # Imported only now, so that bad input is answered at once.
     from netsim.backends.simulated import Simulation
-    from runners import console
-    from runners.devices import DeviceRequest
     from runners.experiment import Experiment
     from runners.loop import train
     from runners.recorder import Recorder

@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,27 @@ def shared():
         return REFERENCE_DATA / name
 
     return find
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    """Runs the simulator's command in this process, and returns the result folder."""
+    from runners import sim
+    from tests.support import sets
+
+    numbers = itertools.count()
+
+    def run(scenario, *overrides, status=0):
+        folder = tmp_path / f"run-{next(numbers)}"
+        assert sim.main([str(scenario), *sets(*overrides), "--device", "cpu", "--out", str(folder)]) == status
+        return folder
+
+    return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,14 @@ class Evaluation(NamedTuple):
     weights: dict[str, np.ndarray]
     files: Callable[[], dict[str, str]] = dict
     """Makes further text files by name, if this turns out to be the last evaluation."""
+
+
+class Prediction(NamedTuple):
+    rows: Iterable[list[object]]
+    """The table to write, its header first."""
+    metrics: dict[str, float | None]
+    """Empty where the data have no labels."""
+    notes: list[str]
 
 
 class Workload(ABC):

@@ -12,9 +12,16 @@ class TaskKind(NamedTuple):
     data: type[Options] | None = None
     """What checks its [data] table."""
     has_model: bool = False
+    predictor: str | None = None
+    """Where the function is that scores new data with a run's model."""
 
 
 TASK_KINDS = {
     "vector": TaskKind("runners.workloads.vector:VectorWorkload"),
-    "binary": TaskKind("runners.workloads.binary.workload:BinaryWorkload", BinaryData, has_model=True),
+    "binary": TaskKind(
+        "runners.workloads.binary.workload:BinaryWorkload",
+        BinaryData,
+        has_model=True,
+        predictor="runners.workloads.binary.prediction:predict",
+    ),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
@@ -29,7 +30,10 @@ def launched_as() -> tuple[str | None, int, int]:
 def join() -> World:
     """Start MPI, and join the other ranks of this job."""
     try:
-        from mpi4py import MPI
+        with warnings.catch_warnings():
+            # mpi4py's warning about a foreign launcher would come from every process.
+            warnings.filterwarnings("ignore", "suspicious MPI execution environment")
+            from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise InputError(
             "no MPI library could be loaded. Install one with `pip install mpich`, or load your cluster's "

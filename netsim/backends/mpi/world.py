@@ -40,12 +40,13 @@ class World:
 
     @contextmanager
     def agreeing_on_input(self) -> Iterator[None]:
-        """If the block raises InputError on any rank, raise the first of them on all."""
+        """If the block raises InputError on any rank, raise the first of them on all. Other errors end the job."""
         message = None
-        try:
-            yield
-        except InputError as error:
-            message = str(error)
+        with self.aborting_on_failure():
+            try:
+                yield
+            except InputError as error:
+                message = str(error)
         # A blocking call spins, which would starve the ranks that are still loading.
         barrier = self.comm.Ibarrier()
         while not barrier.Test():
@@ -68,8 +69,8 @@ class World:
             else:
                 status = 1
                 place = " ".join(["failed", *getattr(error, "__notes__", [])])
-                cause = f"gossiplab: rank {self.rank} {place}: {type(error).__name__}: {error}\n"
-                sys.stderr.write("".join(traceback.format_exception(error)) + cause)
+                trace = "" if isinstance(error, InputError) else "".join(traceback.format_exception(error))
+                sys.stderr.write(f"{trace}error: rank {self.rank} {place}: {type(error).__name__}: {error}\n")
             sys.stdout.flush()
             sys.stderr.flush()
             time.sleep(OUTPUT_GRACE_S)

@@ -1,0 +1,80 @@
+"""Score a file with a finished run's model, prepared just as its training data were."""
+
+import argparse
+import csv
+import pkgutil
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+from netsim.errors import InputError
+from runners import console
+from runners.cli import SUCCESS, add_device_option, exit_status, new_parser
+from runners.devices import DeviceRequest
+from runners.results import RUN_FILES, SCENARIO, RunFolder, replacing
+from runners.scenario.loading import load_scenario
+from runners.workloads.base import Prediction
+from runners.workloads.kinds import TASK_KINDS
+
+# The run's training data and first weights need not exist any more.
+NOT_NEEDED = ["data=", "model.start_from="]
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = new_parser("predict", __doc__)
+    parser.add_argument("run", type=Path, metavar="DIR", help="a run's result folder")
+    parser.add_argument(
+        "data", type=Path, metavar="DATA", help="the file or image folder to score; labels are optional"
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the CSV file to write (default: print it)")
+    parser.add_argument("--top", type=int, metavar="K", help="list only the K rows that score highest")
+    add_device_option(parser)
+    args = parser.parse_args(argv)
+    return exit_status(lambda: _predict(args))
+
+
+def _predict(args: argparse.Namespace) -> int:
+    folder = RunFolder(args.run)
+    folder.read_summary()
+    _check_arguments(args)
+    scenario = load_scenario(folder.path / SCENARIO, NOT_NEEDED)
+    predictor = TASK_KINDS[scenario.algorithm.task_kind].predictor
+    if predictor is None:
+        raise InputError(f"{folder.path} is a run of {scenario.algorithm.name}, which trains nothing to predict with")
+    prediction: Prediction = pkgutil.resolve_name(predictor)(
+        folder, scenario, args.data, args.top, DeviceRequest(args.device)
+    )
+    console.show_remarks(prediction.notes, [])
+    if args.output is None:
+        _write_csv(prediction.rows, sys.stdout)
+    else:
+        with replacing(args.output) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+            _write_csv(prediction.rows, file)
+    console.show_rows(console.metric_rows(prediction.metrics), file=sys.stderr if args.output is None else sys.stdout)
+    return SUCCESS
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    if not args.data.exists():
+        raise InputError(f"{args.data} does not exist")
+    if args.top is not None and args.top < 1:
+        raise InputError(f"--top must be 1 or more, not {args.top}")
+    inputs = [path.resolve() for path in (args.data, *(args.run / name for name in RUN_FILES))]
+    if args.output is not None and args.output.resolve() in inputs:
+        raise InputError(f"-o {args.output} would overwrite the data or the run; choose another file")
+
+
+def _write_csv(rows: Iterable[list[object]], file: TextIO) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """Keeps a spreadsheet from running a user's name as a formula."""
+    is_formula = isinstance(cell, str) and re.match(r"[=@\t\r]|[+-](?![\d.]+$)", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+"""How far a run has come, on standard error."""
+
+import sys
+import time
+from collections.abc import Mapping
+
+from rich import progress
+from rich.console import Console
+
+from runners.labels import format_metric, metric_label
+
+QUIET_FOR_S = 15
+
+
+class Progress:
+    """A bar on a terminal. Elsewhere, as in a log or under mpirun, a line now and then."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._status = ""
+        self._last_line = time.monotonic()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=total)
+        self._on_terminal = sys.stderr.isatty()
+
+    def __enter__(self) -> None:
+        if self._on_terminal:
+            self._bar.start()
+
+    def __exit__(self, *_: object) -> None:
+        if self._on_terminal:
+            self._bar.stop()
+
+    def advance_to(self, done: int) -> None:
+        if self._on_terminal:
+            self._bar.update(self._task, completed=done, description=self._status)
+        elif time.monotonic() - self._last_line > QUIET_FOR_S:
+            self._last_line = time.monotonic()
+            print(f"{done:,}/{self._total:,}  {self._status}", file=sys.stderr, flush=True)
+
+    def show_metrics(self, metrics: Mapping[str, float | None]) -> None:
+        name, value = next(iter(metrics.items()))
+        self._status = f"{metric_label(name)} {format_metric(name, value)}"

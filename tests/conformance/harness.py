@@ -1,0 +1,63 @@
+"""Runs the same node programs in the simulator and on MPI processes.
+
+Starting ranks is slow, so one job runs all programs of one size.
+"""
+
+import functools
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+
+from netsim.mixing import Mixing
+from tests.support import graph_of, mpirun, simulation
+
+PROGRAMS = {}
+
+
+def node_program(nodes, kind="ring", device="cpu", staged=False):
+    """Registers `async def program(comm, backend)`."""
+
+    def register(program):
+        program.nodes, program.kind, program.device, program.staged = nodes, kind, device, staged
+        PROGRAMS[program.__name__] = program
+        return program
+
+    return register
+
+
+def in_simulator(program):
+    backend = simulation(program.kind, program.nodes)
+    results = backend.run(lambda comm: program(comm, backend))
+    return [results.get(rank) for rank in range(program.nodes)]
+
+
+def under_mpi(program):
+    job, results = _run_job(program.nodes, program.device)
+    assert job.returncode == 0, job.stderr
+    return [by_name[program.__name__] for by_name in results]
+
+
+@functools.cache
+def _run_job(nodes, device):
+    with tempfile.TemporaryDirectory() as folder:
+        job = mpirun(nodes, "-c", "from tests.conformance.harness import be_rank; be_rank()", folder, device)
+        return job, [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).iterdir())]
+
+
+def be_rank():
+    import tests.conformance.test_communicator  # noqa: F401 (it registers the programs)
+    from netsim.backends.mpi import wire
+    from netsim.backends.mpi.backend import MpiBackend
+    from netsim.backends.mpi.launch import join
+
+    folder, device = sys.argv[1:]
+    # Low enough for the tests' payloads to be split, and no multiple of an item's size.
+    wire.CHUNK_BYTES = 3_000_001
+    world, results = join(), {}
+    for name, program in PROGRAMS.items():
+        if (program.nodes, program.device) == (world.size, device):
+            staged = program.staged or (device != "cpu" and not world.cuda_aware)
+            backend = MpiBackend(world, Mixing.of(graph_of(program.kind, world.size)), wire.Wire(device, staged))
+            results[name] = backend.run(functools.partial(program, backend=backend)).get(world.rank)
+    Path(folder, f"{world.rank:04}").write_bytes(pickle.dumps(results))

@@ -1,0 +1,74 @@
+"""The contract that every registered algorithm keeps, checked through the commands."""
+
+import functools
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from algorithms.registry import ALGORITHMS
+from runners.devices import DeviceRequest
+from runners.experiment import Experiment
+from runners.scenario.loading import load_scenario
+from tests.support import mpirun, sets, summary_of
+
+NODES, STEPS = 3, 12
+SMALL_RUNS = {
+    "vector": ["consensus", f"steps={STEPS}"],
+    "binary": ["ring_k8", f"steps={STEPS}", "model.batch_norm=true", "model.dropout=0.2", "algorithm.lr=0.3"],
+}
+OTHER_NETWORK = [
+    'network={fabric="switch", latency="0.3 s", bandwidth="56 kbit/s", downlink="9 kbit/s"}',
+    "compute.speed=1 MFLOP/s",
+]
+# Starting ranks is slow, so one job runs the command once for each algorithm.
+RUN_EACH = "import json, sys; from runners.real import main; sys.exit(sum(map(main, json.loads(sys.argv[1]))))"
+
+pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
+
+
+def small_run(name):
+    return [
+        *SMALL_RUNS[ALGORITHMS[name].task_kind],
+        f"algorithm.name={name}",
+        "topology.kind=path",
+        f"topology.nodes={NODES}",
+    ]
+
+
+@functools.cache
+def summaries_under_mpi():
+    with tempfile.TemporaryDirectory() as folder:
+        commands = [
+            [scenario, *sets(*overrides), "--device", "cpu", "--out", f"{folder}/{name}"]
+            for name in ALGORITHMS
+            for scenario, *overrides in [small_run(name)]
+        ]
+        job = mpirun(NODES, "-c", RUN_EACH, json.dumps(commands), PYTHONHASHSEED="12345")
+        return job, {path.parent.name: summary_of(path.parent) for path in Path(folder).glob("*/summary.json")}
+
+
+def test_numbers_are_the_same_on_any_network_and_under_mpi(name, simulate):
+    usual = summary_of(simulate(*small_run(name)))
+    other = summary_of(simulate(*small_run(name), *OTHER_NETWORK, "eval_every=1"))
+    job, summaries = summaries_under_mpi()
+    assert job.returncode == 0, job.stderr
+    assert other["time_s"] > 10 * usual["time_s"]
+    assert (usual["backend"], summaries[name]["backend"]) == ("sim", "mpi")
+    for key in "model_sha256", "bytes_sent", "messages_sent", "metrics":
+        assert usual[key] == other[key] == summaries[name][key], key
+
+
+def test_the_announced_bytes_are_sent(name, simulate):
+    folder = simulate(*small_run(name))
+    experiment = Experiment(load_scenario(folder / "scenario.toml"), DeviceRequest("cpu"), NODES)
+    algorithm = experiment.scenario.algorithm
+    announced = algorithm.bytes_per_round(experiment.mixing, experiment.workload.model_bytes)
+    assert summary_of(folder)["bytes_sent"] == announced * STEPS / getattr(algorithm, "period", 1)
+
+
+def test_one_node_sends_nothing_and_the_seed_matters(name, simulate):
+    first, second = (summary_of(simulate(*small_run(name), "topology.nodes=1", f"seed={seed}")) for seed in (0, 1))
+    assert first["bytes_sent"] == first["messages_sent"] == 0
+    assert first["model_sha256"] != second["model_sha256"]

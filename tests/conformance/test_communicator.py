@@ -1,0 +1,282 @@
+"""What every backend must do. Each program is followed by the test of what its nodes return.
+
+Torch is imported within the programs, so that only the job of three ranks waits for it.
+"""
+
+import time
+
+import numpy as np
+import pytest
+
+from netsim import all_reduce, broadcast, gather, gossip
+from netsim.payloads import parts_of
+from tests.conformance.harness import in_simulator, node_program, under_mpi
+
+
+@pytest.fixture(params=[in_simulator, under_mpi], ids=["sim", "mpi"])
+def run(request):
+    return request.param
+
+
+def values_of(rank, size=1000):
+    return np.random.default_rng(rank).standard_normal(size, dtype=np.float32)
+
+
+def odd_payloads():
+    import torch
+
+    grid = torch.arange(12.0).reshape(3, 4)
+    return [
+        np.arange(10)[::2],
+        np.asfortranarray(np.arange(6.0).reshape(2, 3)),
+        np.zeros((0, 3), np.float32),
+        np.array(1.5),
+        np.array([True, False]),
+        np.arange(3, dtype=">i4"),
+        grid.clone().T,
+        grid.bfloat16(),
+        grid.clone().requires_grad_(),
+        torch.tensor(7),
+        torch.zeros(0),
+        (np.arange(3, dtype=np.uint8), grid.clone()[:, 1]),
+        (np.ones(2),),
+        (),
+    ]
+
+
+def described(payload):
+    return type(payload), [(type(part), part.dtype, tuple(part.shape), part.tolist()) for part in parts_of(payload)]
+
+
+async def send_odd_payloads(comm):
+    if comm.rank:
+        return [described(await comm.recv(0)) for _ in odd_payloads()]
+    for payload in odd_payloads():
+        comm.send(payload, [1, 2])
+        for part in parts_of(payload):
+            (part if isinstance(part, np.ndarray) else part.detach())[...] = 0
+    return comm.bytes_sent
+
+
+@node_program(nodes=3)
+async def odd_payloads_direct(comm, backend):
+    return await send_odd_payloads(comm)
+
+
+@node_program(nodes=3, staged=True)
+async def odd_payloads_staged(comm, backend):
+    return await send_odd_payloads(comm)
+
+
+@pytest.mark.parametrize("program", [odd_payloads_direct, odd_payloads_staged])
+def test_the_receiver_gets_the_values_as_they_were_sent(run, program):
+    sent, *received = run(program)
+    assert received == [[described(payload) for payload in odd_payloads()]] * 2
+    assert sent == 2 * (40 + 48 + 0 + 8 + 2 + 12 + 48 + 24 + 48 + 8 + 0 + 15 + 16)
+
+
+@node_program(nodes=3)
+async def scribble_on_what_arrives(comm, backend):
+    value = await broadcast(comm, np.ones(4))
+    value += comm.rank
+    await gossip(comm, np.zeros(1))
+    return value.tolist()
+
+
+def test_each_receiver_owns_its_copy(run):
+    assert run(scribble_on_what_arrives) == [[1] * 4, [2] * 4, [3] * 4]
+
+
+@node_program(nodes=3)
+async def growing_payloads_both_ways(comm, backend):
+    sizes, peers = [0, 1, 1000, 65_537, 10**6, 10**7], comm.neighbours().targets
+    for size in sizes:
+        comm.send(np.random.default_rng(comm.rank).integers(256, size=size, dtype=np.uint8), peers)
+    return [
+        np.array_equal(await comm.recv(peer), np.random.default_rng(peer).integers(256, size=size, dtype=np.uint8))
+        for peer in peers
+        for size in sizes
+    ]
+
+
+def test_payloads_of_any_size_cross_whole_and_without_deadlock(run):
+    assert run(growing_payloads_both_ways) == [[True] * 12] * 3
+
+
+@node_program(nodes=3)
+async def interleaved_tags(comm, backend):
+    tags = [1, "1", 2**40, "ünïcode"]
+    if comm.rank == 0:
+        for number in range(12):
+            comm.send(np.full(200_000 // (number + 1) ** 4, number), 1, tags[number % 4])
+    elif comm.rank == 1:
+        return [int((await comm.recv(0, tag))[0]) for tag in reversed(tags) for _ in range(3)]
+    return None
+
+
+def test_order_holds_for_each_tag_whichever_is_read_first(run):
+    assert run(interleaved_tags)[1] == [3, 7, 11, 2, 6, 10, 1, 5, 9, 0, 4, 8]
+
+
+@node_program(nodes=3)
+async def serve_whoever_comes(comm, backend):
+    if comm.rank:
+        for number in range(3):
+            comm.send(np.array([comm.rank, number]), 0, "request")
+        return None
+    silent = comm.poll("other")
+    taken = [await comm.recv_any("request") for _ in range(5)]
+    while (last := comm.poll("request")) is None:
+        await comm.compute(time.sleep, 0.001, work=1e6)
+    return silent, comm.poll("request"), [(source, *payload.tolist()) for source, payload in [*taken, last]]
+
+
+def test_recv_any_and_poll_take_each_message_once(run):
+    silent, extra, taken = run(serve_whoever_comes)[0]
+    assert silent is extra is None
+    by_source = sorted(taken, key=lambda message: message[0])
+    assert by_source == [(source, source, number) for source in (1, 2) for number in range(3)]
+
+
+@node_program(nodes=3)
+async def misuse(comm, backend):
+    refusals = []
+    peer = (comm.rank + 1) % 3
+    for payload, to in [([1.0], peer), (np.array([{}]), peer), (np.ones(1), comm.rank), (np.ones(1), 3)]:
+        try:
+            comm.send(payload, to)
+        except (TypeError, ValueError) as error:
+            refusals.append(type(error))
+    return refusals, comm.bytes_sent
+
+
+def test_objects_and_unknown_peers_are_refused(run):
+    assert run(misuse) == [([TypeError, TypeError, ValueError, ValueError], 0)] * 3
+
+
+@node_program(nodes=3)
+async def leave_mail_unread(comm, backend):
+    comm.send(np.zeros(10**6), (comm.rank + 1) % 3)
+    return comm.messages_sent
+
+
+def test_a_message_that_nobody_reads_does_not_hang_the_end(run):
+    assert run(leave_mail_unread) == [1, 1, 1]
+
+
+@node_program(nodes=8)
+async def ten_rounds_watched(comm, backend):
+    x, seen = values_of(comm.rank), []
+    for round in range(10):
+        x = await gossip(comm, x, round)
+        backend.observe(comm, (x,), lambda observation: seen.append(observation) or True)
+    return x, seen
+
+
+def test_gossip_multiplies_by_the_mixing_matrix_and_watching_is_free(run):
+    results = run(ten_rounds_watched)
+    ring = sum(np.roll(np.eye(8), shift, axis=0) for shift in (-1, 0, 1)) / 3
+    expected = np.linalg.matrix_power(ring, 10) @ [values_of(rank) for rank in range(8)]
+    np.testing.assert_allclose([x for x, _ in results], expected, atol=1e-6)
+    seen = sorted((each for _, observations in results for each in observations), key=lambda each: each.time_s)
+    assert [(each.bytes_sent, each.messages_sent) for each in seen] == [(64_000 * n, 16 * n) for n in range(1, 11)]
+    assert seen[-1].bytes_sent == 640_000
+    np.testing.assert_array_equal([x for (x,) in seen[-1].shown], [x for x, _ in results])
+
+
+@node_program(nodes=3)
+async def slow_review(comm, backend):
+    times = []
+    for _ in range(2):
+        backend.observe(comm, (), lambda observation: time.sleep(1) or times.append(observation.time_s) or True)
+    return times
+
+
+def test_the_clock_stands_still_during_a_review(run):
+    first, second = sum(run(slow_review), [])  # noqa: RUF017
+    assert 0 <= second - first < 1
+
+
+@node_program(nodes=3)
+async def halted_by_review(comm, backend):
+    backend.observe(comm, (), lambda observation: False)
+    for _ in range(2):
+        await gossip(comm, np.zeros(1))
+    return "went on"
+
+
+def test_a_review_can_end_the_run(run):
+    assert run(halted_by_review) == [None] * 3
+
+
+async def call_all_collectives(comm):
+    root = comm.size // 2
+    return {
+        "sums": [await all_reduce(comm, values_of(comm.rank, size)) for size in (1, 1001, (5, 3))],
+        "sum bytes": comm.bytes_sent,
+        "broadcast": await broadcast(comm, values_of(comm.rank) if comm.rank == root else None, root),
+        "gathered": await gather(comm, np.arange(comm.rank), root),
+        "mixed": await gossip(comm, (values_of(comm.rank), np.ones(2))),
+    }
+
+
+@node_program(nodes=1)
+async def collectives_alone(comm, backend):
+    return await call_all_collectives(comm)
+
+
+@node_program(nodes=3, kind="path")
+async def collectives_on_a_path(comm, backend):
+    return await call_all_collectives(comm)
+
+
+@node_program(nodes=8, kind="star")
+async def collectives_on_a_star(comm, backend):
+    return await call_all_collectives(comm)
+
+
+COLLECTIVES = [collectives_alone, collectives_on_a_path, collectives_on_a_star]
+
+
+@pytest.mark.parametrize("program", COLLECTIVES)
+def test_collectives_give_their_definitions(run, program):
+    results, nodes = run(program), program.nodes
+    for rank, result in enumerate(results):
+        for total, first, size in zip(result["sums"], results[0]["sums"], (1, 1001, (5, 3)), strict=True):
+            np.testing.assert_allclose(total, sum(values_of(other, size) for other in range(nodes)), atol=1e-5)
+            np.testing.assert_array_equal(total, first)
+        np.testing.assert_array_equal(result["broadcast"], values_of(nodes // 2))
+        np.testing.assert_equal(result["gathered"], list(map(np.arange, range(nodes))) if rank == nodes // 2 else None)
+        np.testing.assert_allclose(result["mixed"][1], 1)
+    assert sum(result["sum bytes"] for result in results) == 2 * (nodes - 1) * 4 * (1 + 1001 + 15)
+
+
+@pytest.mark.parametrize("program", COLLECTIVES)
+def test_collectives_give_the_same_bits_on_both_backends(program):
+    np.testing.assert_equal(in_simulator(program), under_mpi(program))
+
+
+async def pass_ones_round(comm, device):
+    import torch
+
+    ones = torch.ones(100_000, device=device)
+    for _ in range(100):
+        # Computed just before the send, so that a missing wait for the device would show.
+        comm.send(ones * 2, (comm.rank + 1) % comm.size)
+        ones = await comm.recv((comm.rank - 1) % comm.size) / 2
+    return float(ones.mean()), ones.device.type
+
+
+@node_program(nodes=3, staged=True)
+async def ones_through_staging(comm, backend):
+    return await pass_ones_round(comm, "cpu")
+
+
+@node_program(nodes=3, device="cuda")
+async def ones_on_a_gpu(comm, backend):
+    return await pass_ones_round(comm, "cuda")
+
+
+@pytest.mark.parametrize("program", [ones_through_staging, pytest.param(ones_on_a_gpu, marks=pytest.mark.gpu)])
+def test_ones_passed_round_a_ring_stay_ones(run, program):
+    assert run(program) == [(1.0, program.device)] * 3

@@ -1,0 +1,61 @@
+"""Ways to run things that several test folders share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from netsim.backends.simulated import Simulation
+from netsim.hardware import ComputeModel, NetworkModel
+from netsim.mixing import Mixing
+from netsim.topologies import TOPOLOGIES
+
+ROOT = Path(__file__).resolve().parents[1]
+# The launcher of the mpich wheel lies beside python.
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
+def graph_of(kind, nodes):
+    return TOPOLOGIES[kind](nodes=nodes).graph()
+
+
+def simulation(kind="ring", nodes=2, compute=None, **network):
+    graph = graph_of(kind, nodes)
+    return Simulation(Mixing.of(graph), NetworkModel(**network).graph(graph), ComputeModel(**compute or {}))
+
+
+def run(command, cwd=ROOT, timeout=240, **environment):
+    environment = os.environ | {"PATH": PATH, "PYTHONPATH": str(ROOT)} | environment
+    return subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+
+
+def python(*arguments, **options):
+    return run([sys.executable, *arguments], **options)
+
+
+def mpirun(ranks, *arguments, **options):
+    """Runs python under MPI. `ranks` may be None, to leave the count to the launcher."""
+    if shutil.which("mpirun", path=PATH) is None:
+        assert not os.environ.get("CI"), "CI must run the MPI tests"
+        pytest.skip("needs mpirun: pip install mpich")
+    return run(["mpirun", *(["-n", ranks] if ranks else []), sys.executable, *arguments], **options)
+
+
+def sets(*overrides):
+    return [word for override in overrides for word in ("--set", str(override))]
+
+
+def summary_of(folder):
+    return json.loads((Path(folder) / "summary.json").read_text())
