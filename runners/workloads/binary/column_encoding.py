@@ -115,28 +115,22 @@ def fit_columns(table: Table) -> list[ColumnEncoding]:
 
 def encode_table(table: Table, encodings: Sequence[ColumnEncoding]) -> "np.ndarray | csr_matrix":
     """float32 rows x inputs: dense, unless that would be both large and mostly the zeros of categories."""
-    rows = table.shape[0]
-    starts = np.cumsum([0, *(encoding.width for encoding in encodings)]).tolist()
-    entries = (
-        (start + places, values)
-        for start, encoding in zip(starts, encodings, strict=False)
-        for places, values in encoding.entries(table.columns[encoding.name])
-    )
+    rows, inputs = table.shape[0], sum(encoding.width for encoding in encodings)
     per_row = sum(1 if encoding.kind == "category" else encoding.width for encoding in encodings)
-    if 4 * rows * starts[-1] > MAX_DENSE_BYTES and starts[-1] > 4 * per_row:
-        return sparse_rows(entries, (rows, starts[-1]), per_row)
-    check_size(4 * rows * starts[-1], f"{rows:,} rows of {starts[-1]:,} inputs", "use fewer rows or columns")
-    inputs = np.zeros((starts[-1], rows), dtype=np.float32)  # transposed, as columns are filled one by one
-    for places, values in entries:
-        inputs[places, slice(None) if isinstance(places, int) else np.arange(rows)] = values
-    return np.ascontiguousarray(inputs.T)
-
-
-def sparse_rows(entries: Iterator[Entries], shape: tuple[int, int], per_row: int) -> "csr_matrix":
+    stays_sparse = 4 * rows * inputs > MAX_DENSE_BYTES and inputs > 4 * per_row
+    size = 8 * rows * per_row if stays_sparse else 4 * rows * inputs
+    check_size(size, f"{rows:,} rows of {inputs:,} inputs", "use fewer rows or columns")
+    places = np.empty((per_row, rows), dtype=np.int32)
+    values = np.empty((per_row, rows), dtype=np.float32)
+    entry, start = 0, 0
+    for encoding in encodings:
+        for place, value in encoding.entries(table.columns[encoding.name]):
+            places[entry], values[entry] = start + place, value
+            entry += 1
+        start += encoding.width
+    if per_row == inputs:
+        return np.ascontiguousarray(values.T)
     from scipy.sparse import csr_matrix
 
-    indices = np.empty((per_row, shape[0]), dtype=np.int32)
-    data = np.empty((per_row, shape[0]), dtype=np.float32)
-    for entry, (places, values) in enumerate(entries):
-        indices[entry], data[entry] = places, values
-    return csr_matrix((data.T.ravel(), indices.T.ravel(), np.arange(shape[0] + 1) * per_row), shape=shape)
+    matrix = csr_matrix((values.T.ravel(), places.T.ravel(), np.arange(rows + 1) * per_row), (rows, inputs))
+    return matrix if stays_sparse else matrix.toarray()

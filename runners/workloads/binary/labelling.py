@@ -30,7 +30,9 @@ class Labelling(Saved):
         notes: list[str],
     ) -> Self:
         """`titles` is None for a user's own data, whose classes have no meaningful order."""
-        names = check_classes(where, classes)
+        names = occurring(classes)
+        if titles is None:
+            check_classes(where, classes, names)
         by_title = {canonical(title): str(number) for number, title in enumerate(titles or ())}
         labelling = cls(classes=names, positive=[], titles=by_title)
         if wanted is not None:
@@ -80,8 +82,7 @@ def census(classes: Categories, names: Sequence[str]) -> str:
     return listing(f"{name[:20]!r} ({counts[name]:,} row{'s' * (counts[name] != 1)})" for name in names)
 
 
-def check_classes(where: str, classes: Categories) -> list[str]:
-    names = occurring(classes)
+def check_classes(where: str, classes: Categories, names: list[str]) -> None:
     if len(names) == 1:
         raise InputError(f"{where} has one label only, {census(classes, names)}; a binary task needs two")
     if len(names) > min(MAX_CLASSES, max(10, len(classes) / 2)):
@@ -89,7 +90,6 @@ def check_classes(where: str, classes: Categories) -> list[str]:
             f"{where} has {len(names):,} different labels ({listing(names, 5)}), too many to be classes; "
             "in a table, set data.label to the right column"
         )
-    return names
 
 
 def rarer_of_two(where: str, classes: Categories, names: list[str]) -> str:

@@ -21,9 +21,9 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
 
 def canonical(value: object) -> str:
-    """One spelling for a label or category: 1, 1.0, +1 and '1' agree, as do Yes and yes."""
+    """One spelling for a label or category: 1, 1.0, +1 and '1' agree, as do "Yes." and "yes"."""
     text = " ".join(unicodedata.normalize("NFKC", str(value)).strip().strip("'\"").casefold().split())
-    text = text.replace("\N{MINUS SIGN}", "-")
+    text = text.replace("\N{MINUS SIGN}", "-").removesuffix(".") or text
     is_code = "e" in text and "." not in text and "+" not in text  # such as the hash 1234e567
     if NUMBER.fullmatch(text) and len(text) < 28 and not is_code:
         return f"{Decimal(text).normalize() + 0:f}"

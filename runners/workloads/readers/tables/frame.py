@@ -33,6 +33,8 @@ def find_table(text: Delimited, records: list[Record], hints: Hints, notes: list
         header = [head[top][0].removeprefix("# "), *head[top][1:]]  # NumPy writes a header as a comment
         header_line = text.lines[first.start]
         rows = [row for row in rows if text.lines[row.start] != header_line]  # joined files repeat it
+        if len(rows) > 1 and not hints.predicting and all(map(is_gap, text.cells(rows[0]))):
+            notes.append(f"{text.path.name}: line {rows.pop(0).line} holds no values, and is left out")
     if not rows:
         raise InputError(f"{text.path} has a header ({listing(head[top])}) but no rows; is the file whole?")
 
@@ -59,7 +61,12 @@ def count_title_rows(head: list[list[str]], width: int, hints: Hints) -> int:
         words, numbers = cells_above_numbers(head[titles], head[titles + 1 :])
         if (words and not numbers) or names_known_columns(head[titles], hints):
             return titles
-    return next((row for row, cells in enumerate(head[:titles]) if len(cells) > 1), titles)
+
+    def is_lone_text(cells: list[str]) -> bool:
+        is_padded = width > 2 and not any(cells[1:]) and bool(cells_above_numbers(cells, head[titles:])[0])
+        return len(cells) == 1 or is_padded
+
+    return next((row for row, cells in enumerate(head[:titles]) if not is_lone_text(cells)), titles)
 
 
 def cells_above_numbers(first: list[str], below: list[list[str]]) -> tuple[list[str], list[str]]:
@@ -93,19 +100,29 @@ def has_header(where: str, first: list[str], below: list[list[str]], hints: Hint
     words, numbers = cells_above_numbers(first, below)
     if counts_from_zero(first):
         return True
-    if words and numbers:
-        if len(words) > len(numbers) + 1:
-            return True
+    values = numbers + recurring_texts(first, below)
+    if words and values and len(words) <= len(values) + bool(numbers):
+        if len(first) != usual_width(map(len, below)):
+            return False  # a ragged row, which is reported as one
         mend = "set data.header to true or false" if hints.like is None else "name the columns as in training"
         raise InputError(
-            f"{where}: cannot tell whether this is a header, as it has words ({listing(words, 3)}) and numbers "
-            f"({listing(numbers, 3)}) above columns of numbers; correct the row, or {mend}"
+            f"{where}: cannot tell whether this is a header, as it has words above numbers "
+            f"({listing(words, 3)}) but also values like those below ({listing(values, 3)}); "
+            f"correct the row, or {mend}"
         )
-    if words or numbers or hints.like is not None:
+    if words or values or hints.like is not None:
         return bool(words)
-    return not any(map(is_number, first)) and not any(
-        cell and canonical(cell) == canonical(other) for row in below for cell, other in zip(first, row, strict=False)
-    )
+    return not any(map(is_number, first))
+
+
+def recurring_texts(first: list[str], below: list[list[str]]) -> list[str]:
+    """A column's name seldom turns up among its values, whereas a category does."""
+    others = [row for row in below if len(row) == len(first) and row != first]
+    return [
+        cell
+        for column, cell in enumerate(first)
+        if not is_gap(cell) and not is_number(cell) and any(row[column] == cell for row in others)
+    ]
 
 
 def counts_from_zero(cells: list[str]) -> bool:

@@ -13,6 +13,7 @@ NUMERIC_GAPS = GAPS | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
 
 OTHER_MARK = {".": ",", ",": "."}
 ORNAMENTS = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹%](?=\)?$)")
+IP_ADDRESS = re.compile(r"([12]?\d?\d\.){3}[12]?\d?\d")  # 192.168.100.200 is no number of billions
 DIGITS = {
     mark: re.compile(
         rf"[-+]?((\d+|[1-9]\d{{0,2}}([{group} '\u2019]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?",
@@ -38,7 +39,14 @@ def parse_number(cell: str, decimal: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(parse_number(cell, mark) is not None for mark in OTHER_MARK)
+    return bool(possible_marks(cell))
+
+
+def possible_marks(cell: str) -> list[str]:
+    """The decimal marks under which the cell is a number."""
+    if IP_ADDRESS.fullmatch(cell):
+        return []
+    return [mark for mark in OTHER_MARK if parse_number(cell, mark) is not None]
 
 
 def is_gap(cell: str) -> bool:
@@ -56,7 +64,7 @@ def find_decimal(path: Path, cells: Iterable[tuple[int, str]], separator: str, u
     for line, cell in cells:
         if "," not in cell and "." not in cell:
             continue
-        readable = [mark for mark in OTHER_MARK if parse_number(cell, mark) is not None]
+        readable = possible_marks(cell)
         if len(readable) == 1:
             votes[readable[0]] += 1
         elif readable and separator != "," and ("," in cell or separator == ";"):

@@ -29,7 +29,7 @@ def read_table(path: Path, hints: Hints) -> Source:
         raise InputError(f"{path} has {widest:,} columns, and the limit is {MAX_COLUMNS:,}; save it as .npz")
     frame = find_table(text, records, hints, notes)
     if isinstance(hints.like, TableLayout):
-        layout, examples = hints.like, read_like(text, frame, hints, hints.like)
+        layout, examples = hints.like, read_like(text, frame, hints, hints.like, notes)
     else:
         layout, examples = read_afresh(text, frame, hints, notes)
     if examples.classes is not None and not hints.predicting:
@@ -62,6 +62,8 @@ def read_afresh(text: Delimited, frame: Frame, hints: Hints, notes: list[str]) -
     as_text = {label, *forced} if silo is None else {label, silo, *forced}
     unread = ignored | as_text
     decimal = hints.decimal or sample_decimal(text, frame, [c for c in range(len(names)) if c not in unread], None)
+    if decimal == "," and hints.decimal is None:
+        notes.append("the decimal mark is a comma; see data.decimal")
     columns = parse(text, frame, dict(enumerate(names)), as_text, decimal, list(hints.missing or ()))
     wanted = [column for column in columns if column not in {label, silo, *ignored}]
     features = choose_features({column: columns[column] for column in wanted}, forced, notes)
@@ -79,12 +81,15 @@ def read_afresh(text: Delimited, frame: Frame, hints: Hints, notes: list[str]) -
     return layout, Examples(Table(features), columns[label].categories(), silos)
 
 
-def read_like(text: Delimited, frame: Frame, hints: Hints, like: TableLayout) -> Examples:
+def read_like(text: Delimited, frame: Frame, hints: Hints, like: TableLayout, notes: list[str]) -> Examples:
     by_place = frame.header is None or not like.header
     names = name_columns(frame.header, used_width(text, frame, len(like.names) - 1 if by_place else 1))
     places = match_columns(text.path, names, frame.header is not None, like)
     if like.label not in places and not hints.predicting:
         raise InputError(f"{text.path} lacks the label column {like.label!r}; its columns are {listing(names, 30)}")
+    if by_place:
+        label = f"column {places[like.label] + 1} is" if like.label in places else "none is"
+        notes.append(f"{text.path.name}: columns are taken in the training data's order; {label} the label")
     numeric = [places[name] for name, kind in like.features.items() if kind == "number"]
     decimal = hints.decimal or sample_decimal(text, frame, numeric, like.decimal)
     as_text = set(places.values()) - set(numeric)

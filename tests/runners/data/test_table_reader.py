@@ -1,0 +1,219 @@
+import csv
+import gzip
+import io
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from netsim.errors import InputError
+from runners.workloads.readers.examples import Categories
+from runners.workloads.readers.formats import read_source
+from runners.workloads.readers.layout import Hints
+from runners.workloads.readers.tables import decoding
+
+PLAIN = "age,income,city,y\n34,1250.5,Zürich,0\n41,-3.25,Oslo,1\n29,,Zürich,0\n55,7,Oslo,0\n"
+HEADER, BODY = PLAIN.split("\n", 1)
+COLUMNS = [[34, 41, 29, 55], [1250.5, -3.25, None, 7], ["zürich", "oslo", "zürich", "oslo"]]
+SEMICOLONS = PLAIN.replace(",", ";")
+reuses_files = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def values(column):
+    if isinstance(column, Categories):
+        return [None if code < 0 else column.names[code] for code in column.codes]
+    return [None if np.isnan(value) else value for value in column]
+
+
+@pytest.fixture
+def read(write):
+    def read_columns(content, **hints):
+        source = read_source(write(content), Hints(**hints))
+        columns = {name: values(column) for name, column in source.train.features.columns.items()}
+        return columns, values(source.train.classes), " | ".join(source.notes)
+
+    return read_columns
+
+
+SPELLINGS = {
+    "plain": PLAIN,
+    "no header": BODY,
+    "windows": PLAIN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": PLAIN.replace("\n", "\r"),
+    "byte order mark": PLAIN.encode("utf-8-sig"),
+    "utf-16": PLAIN.encode("utf-16"),
+    "utf-16 without a mark": PLAIN.encode("utf-16-le"),
+    "decomposed accents": PLAIN.replace("ü", "u\u0308", 1),
+    "gzip": gzip.compress(PLAIN.encode()),
+    "tabs": PLAIN.replace(",", "\t"),
+    "bars": PLAIN.replace(",", "|"),
+    "aligned with spaces": PLAIN.replace(",,", ",NA,").replace(",", "   "),
+    "space after commas": PLAIN.replace(",", ", "),
+    "decimal comma": SEMICOLONS.replace(".", ","),
+    "decimal comma, no header": BODY.replace(",", ";").replace(".", ","),
+    "thousands points": SEMICOLONS.replace(".", ",").replace("1250", "1.250"),
+    "thousands commas and currency": PLAIN.replace("1250.5", '"$1,250.50"').replace("-3.25", "($3.25)"),
+    "typographic minus": PLAIN.replace("-", "\N{MINUS SIGN}"),
+    "question mark": PLAIN.replace(",,", ", ? ,"),
+    "trailing separators": PLAIN.replace("\n", ",\n"),
+    "trailing separators on rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "blank rows": PLAIN.replace("1\n", "1\n\n  \n,,,\n") + ",,,\n",
+    "title": "Report\n\n" + PLAIN,
+    "padded title, no header": "Report,,,\n,,,\n" + BODY,
+    "export details": "Exported,2024-01-05\n# by hand, twice\n" + PLAIN,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "code fence": "```csv\n" + PLAIN + "```\n",
+    "header as a comment": "# " + PLAIN,
+    "header of numbers from zero": "0,1,2,3\n" + BODY,
+    "row of dashes": HEADER + "\n-,-,,-\n" + BODY,
+    "repeated header": PLAIN.replace("1\n", f"1\n{HEADER}\n"),
+    "totals": PLAIN + "Total,1254.25,,1\n",
+    "row without a label": PLAIN + "1,2,Oslo,\n",
+    "labels in other spellings": PLAIN.replace(",1\n", ",+1\n").replace("ich,0", "ich,'0.0'"),
+    "index column": "".join(f"{n or ''},{line}\n" for n, line in enumerate(PLAIN.splitlines())),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_table(read, spelling):
+    columns, labels, _ = read(SPELLINGS[spelling])
+    assert list(columns.values()) == COLUMNS
+    assert labels == ["0", "1", "0", "0"]
+
+
+FAULTS = {
+    "short row": (PLAIN.replace("41,", ""), r"line 3: this row has 3 fields where the others have 4"),
+    "long row": (PLAIN.replace("55,", "55,1,"), r"line 5: this row has 5 fields"),
+    "short first row": (BODY.replace("34,", ""), r"line 1: this row has 3 fields"),
+    "short header": (PLAIN.replace("age,", ""), r"line 1: the header has 3 fields, but the rows have 4"),
+    "stray text": (PLAIN.replace("29", "old"), r"line 4, column 'age': 'old' is not a number.*data.categorical"),
+    "after a quoted line break": (
+        PLAIN.replace("Oslo", '"Os\nlo"', 1).replace("\n55", "\n\nx"),
+        r"line 7, column 'age': 'x'",
+    ),
+    "stray text or header": (BODY.replace("34", "old"), r"line 1: cannot tell.*data.header"),
+    "stray text above text labels": ("x,a\n1,b\n2,a\n3,b\n", r"line 1: cannot tell"),
+    "units": (HEADER + "\nyears,EUR,,\n" + BODY, r"line 2, column 'age': 'years'"),
+    "infinity": (PLAIN.replace("-3.25", "-inf"), r"line 3, column 'income': '-inf' is not finite"),
+    "open quote": (PLAIN.replace("41", '"41'), r"line 3: cannot split"),
+    "thousands or fraction": ("a;y\n1,250;0\n3;1\n", r"line 2: '1,250' may be.*data.decimal"),
+    "both decimal marks": ("a;y\n1,5;0\n2,5;1\n3.5;0\n", r"line 4.*'3.5'.*decimal mark is ','"),
+    "empty": ("\n\n", "is empty"),
+    "header only": (HEADER, "no rows"),
+    "one column": ("1\n2\n", "found one column"),
+    "spreadsheet": (b"PK\x03\x04" + bytes(30), "save it as CSV"),
+    "pickle": (b"\x80\x04\x95", "pickle"),
+    "web page": ("<!DOCTYPE html><p>Not found", "web page"),
+    "binary": (bytes(range(1, 256)), "is not text"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_named_with_its_place(read, fault):
+    content, message = FAULTS[fault]
+    with pytest.raises(InputError, match=f"data.csv.*{message}"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("hints", "message"),
+    [
+        ({"label": "cty"}, "data.label.*no column 'cty'; its columns are age, income, city, y; did you mean"),
+        ({"label": 9}, "has 4 columns"),
+        ({"ignore": ["zip"]}, "data.ignore.*no column 'zip'"),
+        ({"silo": "y"}, "is also the label"),
+        ({"silo": "income"}, "line 4: the silo column 'income' is empty"),
+        ({"ignore": [1, 2, 3]}, "no column left"),
+    ],
+)
+def test_a_wrong_column_key_is_named(read, hints, message):
+    with pytest.raises(InputError, match=message):
+        read(PLAIN, **hints)
+
+
+def test_keys_settle_what_is_ambiguous(read):
+    assert read("a;y\n1,250;0\n3;1\n", decimal=",")[0] == {"a": [1.25, 3]}
+    assert read("a;y\n1,250;0\n3;1\n", decimal=".")[0] == {"a": [1250, 3]}
+    assert read("2019,y\n5,0\n6,1\n", header=True)[0] == {"2019": [5, 6]}
+    assert read("a,y\n-999.0,0\nlost,1\n2,0\n3,0\ninf,0\n", missing=["-999", "Lost", "inf"])[0] == {
+        "a": [None, None, 2, 3, None]
+    }
+    columns, labels, _ = read(PLAIN, label=" CITY", ignore=[2], categorical=["age"])
+    assert columns == {"age": ["34", "41", "29", "55"], "y": [0, 1, 0, 0]}
+    assert labels == COLUMNS[2]
+
+
+def test_columns_get_the_kind_that_they_are_meant_as(read):
+    rows = [
+        f"{n},{7 * n % 31},{n % 3},{['12345678', '00000042', '68fd1e64'][n % 3]},{['0', '1', '3+'][n % 3]},"
+        f"name {n},2024-01-{n + 1:02},,{n % 2 == 0},{n * n},{n % 2}"
+        for n in range(30)
+    ]
+    columns, _, notes = read("\n".join(["row,UserID,shop_id,hash,kids,name,day,void,ok,paid,y", *rows]))
+    assert {name: column[2] for name, column in columns.items()} == {
+        "shop_id": "2",
+        "hash": "68fd1e64",
+        "kids": "3+",
+        "ok": "true",
+        "paid": 4,
+    }
+    for note in ("identifiers: row, UserID", "hardly repeats: name", "them): day", "empty: void"):
+        assert note in notes
+
+
+def test_a_header_is_recognised_without_any_number(read):
+    rows = "red,round,yes\nblue,flat,no\nred,flat,yes\n"
+    assert list(read("colour,shape,y\n" + rows)[0]) == ["colour", "shape"]
+    assert read(rows)[0]["1"] == ["red", "blue", "red"]
+
+
+def test_addresses_are_not_numbers_with_thousands_points(read):
+    assert read("ip,y\n" + "192.168.100.200,1\n" * 3)[0] == {"ip": ["192.168.100.200"] * 3}
+
+
+def test_quotes_are_text_in_a_database_dump(read):
+    assert read('1\t"big" one\t0\n2\tsmall\t1\n3\tsmall\t1\n')[0]["1"] == [1, 2, 3]
+
+
+def test_a_legacy_encoding_is_recognised(read):
+    text = "\n".join(["город,x,ответ", *["Москва большая,1,хорошо", "Новосибирск,2,плохо"] * 9])
+    assert read(text.encode("cp1251"), label="ответ")[1][:2] == ["хорошо", "плохо"]
+
+
+def test_the_size_limit_counts_unpacked_text(read, monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_TEXT_BYTES", 1000)
+    with pytest.raises(InputError, match="the limit for a table"):
+        read(gzip.compress((PLAIN + BODY * 100).encode()))
+
+
+@reuses_files
+@given(
+    rows=st.lists(
+        st.tuples(st.floats(-1e12, 1e12), st.sampled_from(["a,b", 'x "y" z', "p;q", "two\nlines", "t\tu"])),
+        min_size=1,
+        max_size=12,
+    ),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+)
+def test_what_the_csv_module_writes_is_read_back(read, rows, separator, quoting):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([("x", "text", "y"), *((*r, 1) for r in rows)])
+    columns, labels, _ = read(text.getvalue(), decimal=".")
+    assert columns["x"] == pytest.approx([number for number, _ in rows], rel=1e-12)
+    assert columns["text"] == [" ".join(word.split()) for _, word in rows]
+    assert len(labels) == len(rows)
+
+
+@reuses_files
+@given(st.lists(st.tuples(st.integers(0, len(PLAIN)), st.sampled_from([*',;\t"\n #-.e0x\0', ""])), max_size=6))
+def test_damage_never_ends_in_a_traceback(load, write, edits):
+    text = PLAIN
+    for place, character in edits:
+        text = text[:place] + character + text[place + 1 :]
+    try:
+        dataset = load(path=write(text))
+    except InputError:
+        return
+    assert np.isfinite(dataset.train.features).all()
