@@ -1,0 +1,79 @@
+"""What every sparse format is read into, and how a later file is fitted to the training file."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from netsim.errors import InputError
+from netsim.options import Options
+
+# Later stages allocate by these sizes, so a damaged header or index must not reach them.
+MAX_ROWS = 500_000_000
+MAX_FEATURES = 100_000_000
+MAX_LABELS = 20_000_000
+
+
+class SparseLayout(Options):
+    """The columns of a file. Index j in the file is always column j, so a 1-based file has an empty first."""
+
+    features: int
+    """The number of feature columns."""
+
+    labels: int
+    """The number of label columns."""
+
+    names: list[str] | None = None
+    """Each label column's label in the file, or None where column k is label k."""
+
+    @property
+    def label_names(self) -> list[str]:
+        """Each label in its plainest spelling: "+1" and "1.0" are both "1"."""
+        return self.names if self.names is not None else [str(label) for label in range(self.labels)]
+
+
+class SparseRows(NamedTuple):
+    features: csr_matrix  # float32, sorted indices, no stored zeros
+    labels: csr_matrix  # rows x labels, with a float32 one for each of a row's labels
+    layout: SparseLayout
+
+
+def check_sizes(where: str, rows: int, features: int, labels: int) -> None:
+    limits = {"rows": (rows, MAX_ROWS), "features": (features, MAX_FEATURES), "labels": (labels, MAX_LABELS)}
+    for what, (size, limit) in limits.items():
+        if size > limit:
+            raise InputError(f"{where}: claims {size:,} {what}, and the limit is {limit:,}; correct the size")
+
+
+def assemble(
+    features: csr_matrix,
+    label_values: NDArray[np.float64],
+    label_starts: NDArray[np.int64],
+    declared_labels: int | None,
+    like: SparseLayout | None,
+) -> SparseRows:
+    """Number the labels, and fit the columns to `like`.
+
+    Features that `like` lacks are dropped, as no model has a weight for them. Labels that it lacks get
+    columns after its own, so that they still count as misses.
+    """
+    if like is not None:
+        features.resize(features.shape[0], like.features)
+        known = np.arange(like.labels) if like.names is None else np.array(like.names)
+    else:
+        known = np.arange(declared_labels or 0)
+    known_values = known.astype(np.float64)
+    column_values = np.concatenate([known_values, np.setdiff1d(label_values, known_values)])
+    by_value = np.argsort(column_values)
+    columns = by_value[np.searchsorted(column_values[by_value], label_values)]
+
+    shape = (features.shape[0], len(column_values))
+    labels = csr_matrix((np.ones(len(columns), np.float32), columns, label_starts), shape=shape)
+    labels.sum_duplicates()
+    labels.data[:] = 1
+    features.eliminate_zeros()
+
+    numbered = np.array_equal(column_values, np.arange(len(column_values)))
+    names = None if numbered else [repr(value + 0).removesuffix(".0") for value in column_values.tolist()]
+    return SparseRows(features, labels, SparseLayout(features=features.shape[1], labels=shape[1], names=names))
