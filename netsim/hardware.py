@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import model_validator
 
@@ -12,6 +12,8 @@ from netsim.units import BANDWIDTH, TIME, BytesPerSecond, FlopsPerSecond, Second
 
 if TYPE_CHECKING:
     import networkx as nx
+
+    from netsim.mixing import Mixing
 
 T = TypeVar("T")
 
@@ -30,11 +32,11 @@ class NetworkModel(Options):
     downlink: BytesPerSecond | None = None
     """The most that a node receives over all its links together. No limit if left out."""
 
-    def graph(self, topology: nx.Graph) -> nx.Graph:
+    def graph(self, mixing: Mixing, seed: int) -> nx.Graph:
         """The physical graph under a topology, with the attributes that `Network` reads."""
         import networkx as nx
 
-        graph = nx.Graph()
+        topology, graph = mixing.graph, nx.Graph()
         graph.add_nodes_from(range(len(topology)), uplink=self.uplink, downlink=self.downlink)
         if self.fabric == "switch":
             links, latency = [(node, len(topology)) for node in topology], self.latency / 2
@@ -61,6 +63,16 @@ class ComputeModel(Options):
         if len(given) > 1:
             raise ValueError("set step_time or speed, not both")
         return table if given else table | {"speed": "10 GFLOP/s"}
+
+    def processors(self, nodes: int, seed: int) -> list[Processor]:
+        return [Processor(self.step_time, self.speed)] * nodes
+
+
+class Processor(NamedTuple):
+    """One node's compute model."""
+
+    step_time: float | None
+    speed: float | None
 
     def duration(self, work: float | Callable[[T], float], result: T) -> float:
         if self.speed is None:

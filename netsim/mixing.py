@@ -27,9 +27,15 @@ class Mixing:
         self._transposed = [matrix.T.tocsr() for matrix in self.matrices]
         self._neighbours: dict[tuple[int, int], Neighbours] = {}
 
-    @classmethod
-    def of(cls, graph: nx.Graph) -> "Mixing":
-        return cls([metropolis_weights(graph)])
+    @cached_property
+    def graph(self) -> nx.Graph:
+        """The pairs of nodes between which anything is sent in any round."""
+        graph = nx.empty_graph(self.size)
+        for matrix in self.matrices:
+            graph.add_edges_from(
+                zip(*(ends.tolist() for ends in sparse.triu(abs(matrix) + abs(matrix.T), 1).nonzero()), strict=True)
+            )
+        return graph
 
     def neighbours(self, rank: int, round: int) -> Neighbours:
         phase = round % len(self.matrices)

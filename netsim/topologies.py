@@ -13,6 +13,8 @@ from netsim.options import Choice, by_name
 if TYPE_CHECKING:
     import networkx as nx
 
+    from netsim.mixing import Mixing
+
 MAX_NODES = 65_536
 
 
@@ -26,6 +28,11 @@ class Topology(Choice):
 
     @abstractmethod
     def graph(self) -> nx.Graph: ...
+
+    def mixing(self, seed: int) -> Mixing:
+        from netsim.mixing import Mixing, metropolis_weights
+
+        return Mixing([metropolis_weights(self.graph())])
 
     def _exists_with(self, nodes: int) -> bool:
         return True

@@ -4,7 +4,6 @@ import os
 import pkgutil
 
 from netsim.errors import InputError
-from netsim.mixing import Mixing
 from runners.devices import DeviceRequest
 from runners.scenario.schema import Scenario
 from runners.workloads.base import Workload
@@ -17,8 +16,7 @@ FEWEST_COPIES = 3
 class Experiment:
     def __init__(self, scenario: Scenario, device: DeviceRequest, nodes_here: int) -> None:
         self.scenario = scenario
-        self.graph = scenario.topology.graph()
-        self.mixing = Mixing.of(self.graph)
+        self.mixing = scenario.topology.mixing(scenario.seed)
         workload = pkgutil.resolve_name(TASK_KINDS[scenario.algorithm.task_kind].workload)
         self.workload: Workload = workload(scenario, device)
         self._check_memory(nodes_here)

@@ -37,7 +37,8 @@ def _simulate(args: argparse.Namespace) -> int:
     console.show_plan(experiment, setting)
     if args.dry_run:
         return SUCCESS
-    backend = Simulation(experiment.mixing, scenario.network.graph(experiment.graph), scenario.compute)
+    mixing, seed = experiment.mixing, scenario.seed
+    backend = Simulation(mixing, scenario.network.graph(mixing, seed), scenario.compute.processors(mixing.size, seed))
     recorder = Recorder(experiment, destination.claim(), backend.name, versions={})
     train(experiment, backend, recorder)
     return recorder.finish()

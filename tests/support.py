@@ -11,7 +11,6 @@ import pytest
 
 from netsim.backends.simulated import Simulation
 from netsim.hardware import ComputeModel, NetworkModel
-from netsim.mixing import Mixing
 from netsim.topologies import TOPOLOGIES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -19,13 +18,14 @@ ROOT = Path(__file__).resolve().parents[1]
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
-def graph_of(kind, nodes):
-    return TOPOLOGIES[kind](nodes=nodes).graph()
+def mixing_of(kind, nodes):
+    return TOPOLOGIES[kind](nodes=nodes).mixing(seed=0)
 
 
 def simulation(kind="ring", nodes=2, compute=None, **network):
-    graph = graph_of(kind, nodes)
-    return Simulation(Mixing.of(graph), NetworkModel(**network).graph(graph), ComputeModel(**compute or {}))
+    mixing = mixing_of(kind, nodes)
+    processors = ComputeModel(**compute or {}).processors(nodes, seed=0)
+    return Simulation(mixing, NetworkModel(**network).graph(mixing, seed=0), processors)
 
 
 def run(command, cwd=ROOT, timeout=240, **environment):

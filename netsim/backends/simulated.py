@@ -1,7 +1,7 @@
 """All nodes in one process, as SimPy processes on a modelled network."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from netsim.backends import Backend, Halt, Observation, Program, Review
 from netsim.communicator import Communicator
 from netsim.errors import DeadlockError
 from netsim.flows import FlowScheduler
-from netsim.hardware import ComputeModel
+from netsim.hardware import Processor
 from netsim.mailbox import Message, Tag
 from netsim.mixing import Mixing
 from netsim.network import Network
@@ -27,10 +27,10 @@ class Simulation(Backend):
 
     name = "sim"
 
-    def __init__(self, mixing: Mixing, network: nx.Graph, compute: ComputeModel) -> None:
+    def __init__(self, mixing: Mixing, network: nx.Graph, processors: Sequence[Processor]) -> None:
         self.ranks = range(mixing.size)
         self.env = simpy.Environment()
-        self.compute = compute
+        self.processors = processors
         self.nodes = [SimulatedCommunicator(rank, mixing, self) for rank in self.ranks]
         self._network = Network(network)
         self._flows = FlowScheduler()
@@ -118,7 +118,7 @@ class SimulatedCommunicator(Communicator):
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
         result = fn(*args)
-        await _Until(self._simulation.env.timeout(self._simulation.compute.duration(work, result)))
+        await _Until(self._simulation.env.timeout(self._simulation.processors[self.rank].duration(work, result)))
         return result
 
     def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:

@@ -9,8 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from netsim.mixing import Mixing
-from tests.support import graph_of, mpirun, simulation
+from tests.support import mixing_of, mpirun, simulation
 
 PROGRAMS = {}
 
@@ -58,6 +57,6 @@ def be_rank():
     for name, program in PROGRAMS.items():
         if (program.nodes, program.device) == (world.size, device):
             staged = program.staged or (device != "cpu" and not world.cuda_aware)
-            backend = MpiBackend(world, Mixing.of(graph_of(program.kind, world.size)), wire.Wire(device, staged))
+            backend = MpiBackend(world, mixing_of(program.kind, world.size), wire.Wire(device, staged))
             results[name] = backend.run(functools.partial(program, backend=backend)).get(world.rank)
     Path(folder, f"{world.rank:04}").write_bytes(pickle.dumps(results))

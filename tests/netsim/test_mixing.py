@@ -4,17 +4,16 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from netsim.mixing import Mixing
+from netsim.mixing import Mixing, metropolis_weights
 from netsim.topologies import TOPOLOGIES
-from tests.support import graph_of
+from tests.support import mixing_of
 
 SIZES = [(kind, nodes) for kind in TOPOLOGIES for nodes in (1, 2, 3, 4, 16) if (kind, nodes) != ("hypercube", 3)]
 
 
 @pytest.mark.parametrize(("kind", "nodes"), SIZES)
 def test_weights_are_symmetric_sum_to_one_and_follow_the_edges(kind, nodes):
-    graph = graph_of(kind, nodes)
-    mixing = Mixing.of(graph)
+    graph, mixing = TOPOLOGIES[kind](nodes=nodes).graph(), mixing_of(kind, nodes)
     assert sorted(graph) == list(range(nodes))
     assert nx.is_connected(graph)
     for rank in range(nodes):
@@ -37,11 +36,11 @@ def test_weights_are_symmetric_sum_to_one_and_follow_the_edges(kind, nodes):
     ],
 )
 def test_the_gap_has_its_closed_form(kind, nodes, modulus):
-    assert Mixing.of(graph_of(kind, nodes)).spectral_gap == pytest.approx(1 - modulus, rel=1e-6)
+    assert mixing_of(kind, nodes).spectral_gap == pytest.approx(1 - modulus, rel=1e-6)
 
 
 def test_the_gap_counts_negative_eigenvalues():
-    assert Mixing.of(nx.complete_bipartite_graph(8, 8)).spectral_gap == pytest.approx(2 / 9)
+    assert Mixing([metropolis_weights(nx.complete_bipartite_graph(8, 8))]).spectral_gap == pytest.approx(2 / 9)
 
 
 def test_a_directed_matrix_has_its_own_gap_and_targets():
@@ -51,4 +50,4 @@ def test_a_directed_matrix_has_its_own_gap_and_targets():
 
 
 def test_hypercube_neighbours_differ_in_one_bit():
-    assert all((a ^ b).bit_count() == 1 for a, b in graph_of("hypercube", 32).edges)
+    assert all((a ^ b).bit_count() == 1 for a, b in mixing_of("hypercube", 32).graph.edges)

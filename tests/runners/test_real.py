@@ -77,7 +77,7 @@ def test_a_foreign_launcher_is_explained_once_and_nothing_is_written(tmp_path):
         python(*REAL, cwd=tmp_path, OMPI_COMM_WORLD_RANK=rank, OMPI_COMM_WORLD_SIZE="2") for rank in ("0", "1")
     )
     assert (first.returncode, second.returncode, second.stderr) == (2, 2, "")
-    assert "started 2 processes, but each believes that it is alone" in first.stderr
+    assert "each process believes that it is alone" in first.stderr
     assert not list(tmp_path.iterdir())
 
 

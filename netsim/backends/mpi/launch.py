@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
@@ -11,9 +12,10 @@ from netsim.errors import InputError
 if TYPE_CHECKING:
     from netsim.backends.mpi.world import World
 
+OPEN_MPI_LAUNCHER = "Open MPI's mpirun"
 # The variables in which launchers tell a process its rank and the number of ranks.
 _LAUNCHERS = {
-    "Open MPI's mpirun": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    OPEN_MPI_LAUNCHER: ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     "MPICH's mpirun": ("PMI_RANK", "PMI_SIZE"),
     "Slurm's srun": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 }
@@ -29,9 +31,31 @@ def launched_as() -> tuple[str | None, int, int]:
 
 def join() -> World:
     """Start MPI, and join the other ranks of this job."""
+    mpi = _load_library()
+    launcher, _, size = launched_as()
+    vendor = mpi.get_vendor()[0]
+    # Under Open MPI's launcher, MPICH aborts as it starts, before anything could be explained.
+    foreign = launcher == OPEN_MPI_LAUNCHER and vendor == "MPICH"
+    if not foreign and not mpi.Is_initialized():
+        mpi.Init_thread(mpi.THREAD_FUNNELED)
+    if foreign or (size > 1 and mpi.COMM_WORLD.size == 1):
+        raise InputError(
+            f"{launcher} started this job, but mpi4py loaded {vendor}, under which each process believes that it is "
+            "alone. Use the mpirun that came with the library (in a virtual environment, the one beside python), "
+            "or give srun a matching --mpi."
+        )
+    from netsim.backends.mpi.world import World
+
+    return World()
+
+
+def _load_library() -> ModuleType:
     try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
         with warnings.catch_warnings():
-            # mpi4py's warning about a foreign launcher would come from every process.
+            # mpi4py's own warning about a foreign launcher would come from every process.
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")
             from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -39,13 +63,4 @@ def join() -> World:
             "no MPI library could be loaded. Install one with `pip install mpich`, or load your cluster's "
             f"MPI module. The simulator needs neither. (mpi4py says: {str(error).splitlines()[0]})"
         ) from None
-    from netsim.backends.mpi.world import World
-
-    launcher, _, size = launched_as()
-    if size > 1 and MPI.COMM_WORLD.size == 1:
-        raise InputError(
-            f"{launcher} started {size} processes, but each believes that it is alone: mpi4py loaded "
-            f"{MPI.get_vendor()[0]}, which does not work with that launcher. Use the mpirun that came with "
-            "the library (in a virtual environment, the one beside python), or give srun a matching --mpi."
-        )
-    return World()
+    return MPI
