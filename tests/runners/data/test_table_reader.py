@@ -172,6 +172,11 @@ def test_addresses_are_not_numbers_with_thousands_points(read):
     assert read("ip,y\n" + "192.168.100.200,1\n" * 3)[0] == {"ip": ["192.168.100.200"] * 3}
 
 
+@pytest.mark.parametrize(("first", "rows"), [("0,1,2", 12), ("0,1,y", 12), ("0,1,1", 13)])
+def test_a_short_count_from_zero_is_a_header_unless_it_ends_in_a_label(read, first, rows):
+    assert len(read(first + "\n" + "5,3,0\n2,7,1\n" * 6)[1]) == rows
+
+
 def test_quotes_are_text_in_a_database_dump(read):
     assert read('1\t"big" one\t0\n2\tsmall\t1\n3\tsmall\t1\n')[0]["1"] == [1, 2, 3]
 

@@ -98,7 +98,7 @@ def has_header(where: str, first: list[str], below: list[list[str]], hints: Hint
     declared_gaps = set(map(canonical, hints.missing or ()))
     first = ["" if canonical(cell) in declared_gaps else cell for cell in first]
     words, numbers = cells_above_numbers(first, below)
-    if counts_from_zero(first):
+    if counts_from_zero(first, below if hints.like is None else []):
         return True
     values = numbers + recurring_texts(first, below)
     if words and values and len(words) <= len(values) + bool(numbers):
@@ -125,10 +125,14 @@ def recurring_texts(first: list[str], below: list[list[str]]) -> list[str]:
     ]
 
 
-def counts_from_zero(cells: list[str]) -> bool:
-    """pandas calls nameless columns 0, 1, 2, ...; four such values in a row of data are too unlikely."""
-    numbers = [cell for cell in cells if parse_number(cell, ".") is not None]
-    return len(numbers) >= 4 and numbers == [str(number) for number in range(len(numbers))]
+def counts_from_zero(first: list[str], below: list[list[str]]) -> bool:
+    """pandas calls nameless columns 0, 1, 2, ... Fewer than four could be data, if the last is a label."""
+    numbers = [cell for cell in first if parse_number(cell, ".") is not None]
+    if len(numbers) < 2 or numbers != [str(number) for number in range(len(numbers))]:
+        return False
+    labels = [canonical(row[-1]) for row in below]
+    is_no_label = len(labels) >= 10 and len(set(labels)) == 2 and canonical(first[-1]) not in labels
+    return len(numbers) >= 4 or is_no_label
 
 
 def is_total_row(text: Delimited, rows: list[Record]) -> bool:

@@ -56,8 +56,10 @@ def read_afresh(text: Delimited, frame: Frame, hints: Hints, notes: list[str]) -
     if label == silo or label in ignored:
         key = "silo" if label == silo else "ignore"
         raise InputError(f"data.{key}: column {names[label]!r} is also the label; set data.label to another")
-    if hints.label is None:
-        notes.append(describe_default_label(names, has_header))
+    if not has_header:
+        notes.append(f"the table has no header; the label is column {label + 1} of {len(names)}")
+    elif hints.label is None:
+        notes.append(describe_default_label(names))
 
     as_text = {label, *forced} if silo is None else {label, silo, *forced}
     unread = ignored | as_text
@@ -128,9 +130,7 @@ def parse(
     return {column: Column(name, cells[column], style) for column, name in names.items()}
 
 
-def describe_default_label(names: list[str], has_header: bool) -> str:
-    if not has_header:
-        return "the table has no header; the label is its last column"
+def describe_default_label(names: list[str]) -> str:
     note = f"the label is the last column, {names[-1]!r}"
     likelier = [name for name in names if name.lower() in USUAL_LABELS]
     if likelier and names[-1] not in likelier:
