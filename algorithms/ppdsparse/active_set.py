@@ -1,0 +1,173 @@
+"""Dual coordinate descent on each label's active rows, for a block of labels.
+
+With y = +1 or -1 and dual variables a >= 0, which are zero outside the active set:
+
+    v = sum_i a_i y_i x_i;   w = sign(v) max(|v| - l1, 0);   b = sum_i a_i y_i
+
+Only v is stored. Shrinking it where it is read costs less than keeping w up to date.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algorithms.ppdsparse.lanes import LANES, inlined, kernel, prefetch, shrink
+
+CACHE_LINE = 64
+LOOKAHEAD = 4  # rows; far enough to hide a miss to the last-level cache
+
+
+class Rows(NamedTuple):
+    starts: NDArray[np.uint64]
+    features: NDArray[np.uint32]
+    values: NDArray[np.float32]
+    squared_norms: NDArray[np.float32]
+
+
+class Objective(NamedTuple):
+    l1: np.float32
+    ridge: np.float32  # 1/(2C) for the squared hinge, 0 for the hinge
+    ceiling: np.float32  # on a: none for the squared hinge, C for the hinge
+
+
+class ActiveSets(NamedTuple):
+    """A block's state, with a lane for each label. It is reused, as most of it is never touched."""
+
+    v: NDArray[np.float32]  # features x lanes
+    biases: NDArray[np.float32]
+    rows: NDArray[np.uint32]  # lanes x rows; a lane's first `sizes` are active
+    duals: NDArray[np.float32]  # a_i y_i for each of `rows`, where a zero's sign still gives y_i
+    sizes: NDArray[np.int64]
+    members: NDArray[np.uint16]  # for each row, a bit for each lane in which it is active
+    random_states: NDArray[np.uint64]
+    unfinished: NDArray[np.bool_]
+    settled: NDArray[np.bool_]  # the lane's last sweep met the tolerance
+
+
+def allocate_active_sets(rows: int, features: int) -> ActiveSets:
+    spare = np.zeros(features * LANES + CACHE_LINE, np.float32)
+    aligned = spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :]
+    return ActiveSets(
+        v=aligned[: features * LANES].reshape(features, LANES),
+        biases=np.zeros(LANES, np.float32),
+        rows=np.empty((LANES, rows), np.uint32),
+        duals=np.empty((LANES, rows), np.float32),
+        sizes=np.zeros(LANES, np.int64),
+        members=np.zeros(rows, np.uint16),
+        random_states=np.zeros(LANES, np.uint64),
+        unfinished=np.zeros(LANES, np.bool_),
+        settled=np.zeros(LANES, np.bool_),
+    )
+
+
+@inlined
+def random_below(sets: ActiveSets, lane: int, bound: int) -> int:
+    """From the high half of Knuth's 64-bit linear congruential generator."""
+    state = sets.random_states[lane] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    sets.random_states[lane] = state
+    return np.int64((state >> np.uint64(32)) * np.uint64(bound) >> np.uint64(32))  # type: ignore[return-value]
+
+
+@inlined
+def activate(sets: ActiveSets, lane: int, row: int, sign: float) -> None:
+    sets.rows[lane, sets.sizes[lane]] = row
+    sets.duals[lane, sets.sizes[lane]] = np.copysign(0.0, sign)
+    sets.sizes[lane] += 1
+    sets.members[row] |= 1 << lane
+
+
+@kernel
+def start(
+    sets: ActiveSets,
+    labels: NDArray[np.int32],
+    label_starts: NDArray[np.int64],
+    label_rows: NDArray[np.int32],
+    random_keys: NDArray[np.uint64],
+) -> None:
+    """Give each label its positives and some random negatives. Expects v, biases and members at zero."""
+    for lane in range(LANES):
+        sets.sizes[lane] = 0
+        sets.unfinished[lane] = lane < len(labels)
+    for lane, label in enumerate(labels):
+        sets.random_states[lane] = random_keys[label]
+        for at in range(label_starts[label], label_starts[label + 1]):
+            activate(sets, lane, label_rows[at], 1.0)
+        for _ in range(20 + 2 * sets.sizes[lane]):
+            row = random_below(sets, lane, len(sets.members))
+            if not sets.members[row] >> lane & 1:
+                activate(sets, lane, row, -1.0)
+
+
+@inlined
+def shuffle(sets: ActiveSets, lane: int) -> None:
+    rows, duals = sets.rows[lane], sets.duals[lane]
+    for at in range(1, sets.sizes[lane]):
+        other = np.uint64(random_below(sets, lane, at + 1))
+        rows[at], rows[other] = rows[other], rows[at]
+        duals[at], duals[other] = duals[other], duals[at]
+
+
+@inlined
+def sweep(data: Rows, objective: Objective, sets: ActiveSets, lane: int, slack: float) -> tuple[float, int]:
+    """Update each active row once. Returns the largest violation met, and the entries read."""
+    rows, duals, size = sets.rows[lane], sets.duals[lane], sets.sizes[lane]
+    v, column, bias = sets.v, np.uint64(lane), sets.biases[lane]
+    zero, one = np.float32(0), np.float32(1)
+    worst, kept, entries = 0.0, 0, 0
+    for at in range(size):
+        if at + 2 * LOOKAHEAD < size:
+            prefetch(data.starts, rows[at + 2 * LOOKAHEAD])
+            prefetch(data.squared_norms, rows[at + 2 * LOOKAHEAD])
+            prefetch(data.features, data.starts[rows[at + LOOKAHEAD]])
+            prefetch(data.values, data.starts[rows[at + LOOKAHEAD]])
+        row = rows[at]
+        first, end = data.starts[row], data.starts[row + np.uint32(1)]
+        product = zero
+        for entry in range(first, end):
+            product += data.values[entry] * shrink(v[data.features[entry], column], objective.l1)
+        entries += np.int64(end - first)  # type: ignore[assignment]
+
+        sign, dual = np.copysign(one, duals[at]), abs(duals[at])
+        gradient = sign * (product + bias) - one + dual * objective.ridge
+        curvature = data.squared_norms[row] + one + objective.ridge
+        updated = min(max(dual - gradient / curvature, zero), objective.ceiling)
+        if updated != dual:
+            step = sign * (updated - dual)
+            for entry in range(first, end):
+                v[data.features[entry], column] += step * data.values[entry]
+            bias += step
+            worst = max(worst, abs(step) * curvature)
+        if updated == 0 and sign < 0 and gradient > slack:
+            sets.members[row] ^= 1 << lane
+        else:
+            rows[kept], duals[kept] = row, np.copysign(updated, sign)
+            kept += 1
+    sets.sizes[lane], sets.biases[lane] = kept, bias
+    return worst, entries
+
+
+@kernel
+def descend(
+    data: Rows, objective: Objective, sets: ActiveSets, sweeps: int, tolerance: float, slack: float
+) -> tuple[int, int]:
+    """Sweep each unfinished lane until it settles, at most `sweeps` times. Returns rows and entries read."""
+    visits = entries = 0
+    for lane in range(LANES):
+        for _ in range(sweeps if sets.unfinished[lane] else 0):
+            visits += sets.sizes[lane]
+            shuffle(sets, lane)
+            worst, read = sweep(data, objective, sets, lane, slack)
+            entries += read
+            sets.settled[lane] = worst < tolerance
+            if sets.settled[lane]:
+                break
+    return visits, entries
+
+
+@kernel
+def count_support(sets: ActiveSets, counts: NDArray[np.int32]) -> None:
+    for lane in range(len(counts)):
+        counts[lane] = 0
+        for at in range(sets.sizes[lane]):
+            counts[lane] += sets.duals[lane, at] != 0

@@ -1,0 +1,116 @@
+"""PPDSparse on one machine, with scikit-learn's interface."""
+
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, issparse, vstack
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from algorithms.ppdsparse.problem import assemble_model
+from algorithms.ppdsparse.settings import PPDSparseSettings
+from algorithms.ppdsparse.solver import PPDSparseProblem
+from netsim.errors import InputError
+
+SCORES_AT_ONCE = 1 << 22
+DEFAULTS = PPDSparseSettings()
+
+
+class PPDSparseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A sparse linear classifier for each class or label.
+
+    The parameters are those of `PPDSparseSettings`, with `random_state` for the seed and `n_jobs` for the
+    number of threads (-1 for all cores), which does not change the model. `y` is a vector of classes, or a
+    rows x labels indicator matrix, dense or sparse.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1: float = DEFAULTS.l1,
+        c: float = DEFAULTS.c,
+        preset: str = DEFAULTS.preset,
+        loss: str = DEFAULTS.loss,
+        search: str = DEFAULTS.search,
+        tolerance: float | None = DEFAULTS.tolerance,
+        prune: float = DEFAULTS.prune,
+        n_jobs: int | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.l1 = l1
+        self.c = c
+        self.preset = preset
+        self.loss = loss
+        self.search = search
+        self.tolerance = tolerance
+        self.prune = prune
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        given = {name: np.asarray(getattr(self, name)).item() for name in PPDSparseSettings.model_fields}
+        settings = PPDSparseSettings(**given)
+        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True)
+        problem = PPDSparseProblem(X, self._indicator(y), settings, self.random_state)
+        jobs = self.n_jobs or 1
+        threads = jobs if jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + jobs)
+        with ThreadPoolExecutor(threads) as pool:
+            results = [result for result, _ in pool.map(problem.solve, range(len(problem.blocks)))]
+        self.model_ = assemble_model(results, problem.feature_count)
+        unfinished = sum(np.count_nonzero(~result.converged) for result in results)
+        if unfinished and settings.preset == "tight":
+            message = f"{unfinished} labels did not converge; scale the rows to unit length, or lower c"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def decision_function(self, X: Any) -> NDArray[np.float32]:
+        """Dense rows x labels scores; for two classes, the second's lead over the first."""
+        rows = self._rows(X)
+        scores = self.model_.scores(rows)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 and not self.multilabel_ else scores
+
+    def predict_top_k(self, X: Any, k: int = 5) -> tuple[NDArray[Any], NDArray[np.float32]]:
+        """Each row's k best classes or labels, best first, and their scores."""
+        rows = self._rows(X)
+        best, scores = self.model_.top_k(rows, k)
+        return self.classes_[best], scores
+
+    def predict(self, X: Any) -> Any:
+        """Each row's best class; or every label that scores above 0, in a matrix as sparse as `y` was."""
+        check_is_fitted(self)
+        if not self.multilabel_:
+            return self.predict_top_k(X, 1)[0][:, 0]
+        rows, step = self._rows(X), max(1, SCORES_AT_ONCE // len(self.classes_))
+        chunks = (self.model_.scores(rows[start : start + step]) for start in range(0, rows.shape[0], step))
+        predicted = vstack([csr_matrix(scores > 0, dtype=int) for scores in chunks], format="csr")
+        return predicted if self.sparse_output_ else predicted.toarray()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, X, accept_sparse="csr", reset=False)
+
+    def _indicator(self, y: Any) -> csr_matrix:
+        self.sparse_output_ = issparse(y)
+        self.multilabel_ = self.sparse_output_ or (y.ndim == 2 and y.shape[1] > 1)
+        if self.multilabel_:
+            indicator = csr_matrix(y)
+            if not np.isin(indicator.data, (0, 1)).all():
+                raise InputError("a matrix y must hold only 0 and 1, with a column for each label")
+            self.classes_ = np.arange(y.shape[1])
+            return indicator
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        self.classes_, columns = np.unique(y, return_inverse=True)
+        return csr_matrix((np.ones(len(y)), columns, np.arange(len(y) + 1)))

@@ -1,0 +1,89 @@
+"""One-versus-all training as independent blocks of labels, whichever solver does them.
+
+The blocks, and each block's result, depend on the data, the settings and the seed alone. So the model is
+the same whoever solves a block, and in whatever order.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csc_matrix, csr_matrix
+
+from algorithms.ppdsparse.model import SparseModel, as_rows
+from netsim.errors import InputError
+
+
+class Block(NamedTuple):
+    labels: NDArray[np.int32]
+    cost: float  # an estimate of its work, for balancing
+
+
+class BlockResult(NamedTuple):
+    """The classifiers of a block's labels. Only arrays, so that it can be sent as a message."""
+
+    labels: NDArray[np.int32]
+    weight_counts: NDArray[np.int32]  # how many of `features` and `weights` belong to each label in turn
+    features: NDArray[np.int32]
+    weights: NDArray[np.float32]
+    biases: NDArray[np.float32]
+    active_rows: NDArray[np.int32]  # rows with a non-zero dual variable
+    converged: NDArray[np.bool_]
+
+
+class Problem(ABC):
+    """Read-only once built, so that threads and simulated nodes can share it."""
+
+    blocks: list[Block]  # the most expensive first
+
+    def __init__(self, features: Any, labels: Any) -> None:
+        if features.shape[0] != labels.shape[0]:
+            raise InputError(f"{features.shape[0]} rows have features but {labels.shape[0]} have labels")
+        if 0 in (*features.shape, *labels.shape):
+            raise InputError("training needs at least one row, one feature and one label")
+        self.feature_count: int = features.shape[1]
+        self.label_rows = csc_matrix(labels != 0)
+        self.positives: NDArray[np.int32] = np.diff(self.label_rows.indptr)
+
+    @abstractmethod
+    def solve(self, block_index: int) -> tuple[BlockResult, float]:
+        """A block's classifiers, and the work that they took in FLOP-equivalents. Thread-safe."""
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Compile or load whatever `solve` needs, so that none of it falls on the clock."""
+
+    def rows_of(self, label: int) -> NDArray[np.int32]:
+        start, end = self.label_rows.indptr[label : label + 2]
+        return np.asarray(self.label_rows.indices[start:end])
+
+    def group_labels(self, size: int) -> list[NDArray[np.int32]]:
+        """Groups of labels, the most frequent first: alike in frequency, they finish at about one time."""
+        order = np.argsort(-self.positives, kind="stable").astype(np.int32)
+        return [order[start : start + size] for start in range(0, len(order), size)]
+
+
+def used_columns(features: Any) -> tuple[csr_matrix, NDArray[np.int32]]:
+    """The non-empty columns, the fullest first so that they share cache lines, and their old numbers."""
+    rows = as_rows(features)
+    frequencies = np.bincount(rows.indices, minlength=rows.shape[1])
+    used = np.argsort(-frequencies, kind="stable")[: max(1, np.count_nonzero(frequencies))].astype(np.int32)
+    renumbered = np.zeros(rows.shape[1], np.int32)
+    renumbered[used] = np.arange(len(used))
+    return csr_matrix((rows.data, renumbered[rows.indices], rows.indptr), (rows.shape[0], len(used))), used
+
+
+def assemble_model(results: Iterable[BlockResult], feature_count: int) -> SparseModel:
+    """The model from every block's result, given in any order."""
+    whole = BlockResult(*map(np.concatenate, zip(*results, strict=True)))
+    order = np.argsort(whole.labels)
+    if not np.array_equal(whole.labels[order], np.arange(len(order))):
+        raise ValueError("a model needs the result of each block exactly once")
+    starts = np.concatenate([[0], whole.weight_counts.cumsum()])
+    biases = whole.biases[order]
+    by_label = csr_matrix((whole.weights, whole.features, starts), (len(order), feature_count))
+    del whole  # so that at most two copies of the weights are alive here
+    by_label = by_label[order]
+    return SparseModel(by_label.T.tocsr(), biases)

@@ -1,0 +1,52 @@
+"""What a user can set for the two one-versus-all solvers, and what each preset stands for."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from netsim.options import Options
+
+
+class Preset(NamedTuple):
+    tolerance: float
+    sweeps: int  # at most, in a round
+    rounds: int  # at most; a search lies between each two
+    sampled_rounds: int  # how many of the first searches are sampled, under search = "sampled"
+    min_added: int  # a search may add this many rows, or as many as are active if that is more
+    slack: float  # an idle negative leaves the active set once it is this far outside the margin
+
+
+PRESETS = {
+    "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, sampled_rounds=2, min_added=300, slack=0.05),
+    "fast": Preset(tolerance=0.1, sweeps=2, rounds=4, sampled_rounds=2, min_added=100, slack=0.0),
+}
+
+
+class OneVersusAllSettings(Options):
+    c: float = Field(1.0, gt=0)
+    """The weight of the loss against the penalties."""
+
+    prune: float = Field(0.01, ge=0)
+    """Weights of this size or less are left out of the model."""
+
+
+class PPDSparseSettings(OneVersusAllSettings):
+    l1: float = Field(0.01, ge=0)
+    """The weight of the l1 penalty. More gives a smaller model."""
+
+    preset: Literal["tight", "fast"] = "tight"
+    """`tight` runs each label to its optimum; `fast` stops after four short rounds."""
+
+    loss: Literal["squared-hinge", "hinge"] = "squared-hinge"
+    """The loss on each row's margin."""
+
+    search: Literal["auto", "exact", "sampled"] = "auto"
+    """How violating rows are found. `auto` chooses from the data's feature frequencies."""
+
+    tolerance: float | None = Field(None, gt=0, lt=1)
+    """A label is done when no row violates optimality by more. The preset's value if left out."""
+
+
+class DiSMECSettings(OneVersusAllSettings):
+    tolerance: float = Field(0.01, gt=0, lt=1)
+    """LIBLINEAR's stopping tolerance, on the gradient's norm relative to the first."""

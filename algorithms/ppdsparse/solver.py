@@ -1,0 +1,168 @@
+"""PPDSparse on a block of labels: descend on the active rows, search for violators, and repeat."""
+
+from collections import deque
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from algorithms.ppdsparse.active_set import (
+    ActiveSets,
+    Objective,
+    Rows,
+    allocate_active_sets,
+    count_support,
+    descend,
+    start,
+)
+from algorithms.ppdsparse.lanes import LANES
+from algorithms.ppdsparse.model import kernel_arrays
+from algorithms.ppdsparse.problem import Block, BlockResult, Problem, used_columns
+from algorithms.ppdsparse.searches import Columns, exact_search, sampled_search
+from algorithms.ppdsparse.settings import PRESETS, PPDSparseSettings
+from algorithms.ppdsparse.shortlist import Shortlists, admit, allocate_shortlists, open_shortlists
+from algorithms.ppdsparse.weights import sparse_weights
+from netsim.errors import InputError
+from netsim.seeding import random_stream
+
+# FLOP-equivalents for each thing that the kernels count, fitted to measured time at 10 GFLOP/s.
+SWEPT_ROW = 200
+SWEPT_ENTRY = 25
+SCANNED_ENTRY = 12
+OFFERED_ROW = 200
+INDEX_ENTRY = 30
+EXTRACTED_FEATURE = 100
+
+SAMPLED_FROM_SPREAD = 2000  # measured by benchmarks/ppdsparse_searches.py
+MAX_VALUE = 1e15  # the squares of a row must add up within float32
+
+
+class Workspace(NamedTuple):
+    sets: ActiveSets
+    lists: Shortlists
+    scores: NDArray[np.float32]
+    touched: NDArray[np.uint32]
+
+
+def spread(features: csr_matrix) -> float:
+    """How many times the whole matrix exceeds the column of a random entry.
+
+    An exact search reads the former, and each draw of a sampled one reads something like the latter.
+    """
+    lengths = np.bincount(features.indices).astype(np.float64)
+    return float(features.nnz**2 / max(1.0, np.square(lengths).sum()))
+
+
+def choose_search(features: csr_matrix) -> Literal["exact", "sampled"]:
+    return "sampled" if spread(features) >= SAMPLED_FROM_SPREAD else "exact"
+
+
+class PPDSparseProblem(Problem):
+    def __init__(self, features: Any, labels: Any, settings: PPDSparseSettings, seed: int) -> None:
+        super().__init__(features, labels)
+        self.settings = settings
+        self.preset = PRESETS[settings.preset]
+        self.tolerance = settings.tolerance or self.preset.tolerance
+        ridge, ceiling = (0, settings.c) if settings.loss == "hinge" else (0.5 / settings.c, np.inf)
+        self.objective = Objective(np.float32(settings.l1), np.float32(ridge), np.float32(ceiling))
+
+        matrix, self.original_features = used_columns(features)
+        if np.abs(matrix.data).max(initial=0) > MAX_VALUE:
+            raise InputError(f"a feature's value exceeds {MAX_VALUE:g}; scale the rows, as tf-idf does")
+        # Runs of rows of one length let the CPU predict where each row ends.
+        self.original_rows = np.argsort(np.diff(matrix.indptr), kind="stable")
+        matrix = matrix[self.original_rows]
+        starts, indices, values = kernel_arrays(matrix)
+        squared_norms = csr_matrix((values**2, matrix.indices, matrix.indptr), matrix.shape) @ np.ones(
+            matrix.shape[1], np.float32
+        )
+        self.data = Rows(starts.view(np.uint64), indices, values, squared_norms)
+        self.label_starts = self.label_rows.indptr.astype(np.int64)
+        self.positive_rows = np.argsort(self.original_rows).astype(np.int32)[self.label_rows.indices]
+
+        self.search = choose_search(matrix) if settings.search == "auto" else settings.search
+        if self.search == "sampled":
+            starts, indices, values = kernel_arrays(matrix.T.tocsr())
+            self.index = Columns(starts.view(np.uint64), indices, values)
+
+        self.random_keys = random_stream(seed, "ppdsparse").integers(2**64, size=len(self.positives), dtype=np.uint64)
+        self.blocks = [Block(group, self.estimate_cost(group)) for group in self.group_labels(LANES)]
+        self.idle_workspaces: deque[Workspace] = deque()  # as many as there were solves at once
+
+    def estimate_cost(self, labels: NDArray[np.int32]) -> float:
+        rows, entries = len(self.original_rows), len(self.data.values)
+        rounds = min(self.preset.rounds, 6)
+        active = np.minimum(rows, 40 * (1 + self.positives[labels]) ** 0.7).sum()
+        sweeping = self.preset.sweeps**0.7 * active * (SWEPT_ROW + SWEPT_ENTRY * entries / rows)
+        return float(rounds * sweeping + (rounds - 1) * SCANNED_ENTRY * entries)
+
+    def warm_up(self) -> None:
+        settings = self.settings.model_copy(update={"search": self.search, "preset": "fast"})
+        PPDSparseProblem(np.eye(2), np.eye(2), settings, seed=0).solve(0)
+
+    def solve(self, block_index: int) -> tuple[BlockResult, float]:
+        try:
+            space = self.idle_workspaces.pop()
+        except IndexError:
+            space = self.allocate_workspace()
+        labels = self.blocks[block_index].labels
+        work = self.optimise(labels, space)
+        result = self.extract(labels, space.sets)
+        self.idle_workspaces.append(space)
+        return result, float(work + EXTRACTED_FEATURE * len(self.original_features))
+
+    def allocate_workspace(self) -> Workspace:
+        rows = len(self.original_rows)
+        sets = allocate_active_sets(rows, len(self.original_features))
+        return Workspace(sets, allocate_shortlists(rows), np.zeros(rows, np.float32), np.empty(rows, np.uint32))
+
+    def optimise(self, labels: NDArray[np.int32], space: Workspace) -> int:
+        """Leave the labels' solutions in the workspace, and return the work done."""
+        sets, preset = space.sets, self.preset
+        for array in (sets.v, sets.biases, sets.members):  # once a block, and far cheaper than one search
+            array.fill(0)
+        start(sets, labels, self.label_starts, self.positive_rows, self.random_keys)
+        work = 0
+        for round_number in range(1, preset.rounds + 1):
+            rows, entries = descend(self.data, self.objective, sets, preset.sweeps, self.tolerance, preset.slack)
+            work += SWEPT_ROW * rows + SWEPT_ENTRY * entries
+            if round_number == preset.rounds:
+                break
+            if self.search == "sampled" and round_number <= preset.sampled_rounds:
+                work += self.search_by_sampling(space)
+            else:
+                work += self.search_exactly(space)
+            if not sets.unfinished.any():
+                break
+            admit(space.lists, sets)
+        return work
+
+    def search_exactly(self, space: Workspace) -> int:
+        """Only this search can finish a label, as only it sees every row."""
+        sets, lists = space.sets, space.lists
+        open_shortlists(lists, sets, self.preset.min_added, self.tolerance - 1)
+        offers = exact_search(self.data, self.objective.l1, sets, lists)
+        sets.unfinished[sets.settled & (lists.sizes == 0)] = False
+        return SCANNED_ENTRY * len(self.data.values) + OFFERED_ROW * offers
+
+    def search_by_sampling(self, space: Workspace) -> int:
+        weights = sparse_weights(space.sets.v, self.objective.l1, prune=0.0)
+        open_shortlists(space.lists, space.sets, self.preset.min_added, 0.0)
+        entries = sampled_search(self.index, weights, *space)
+        return INDEX_ENTRY * entries + EXTRACTED_FEATURE * len(self.original_features)
+
+    def extract(self, labels: NDArray[np.int32], sets: ActiveSets) -> BlockResult:
+        used = len(labels)
+        weights = sparse_weights(sets.v, self.objective.l1, self.settings.prune)
+        active_rows = np.empty(used, np.int32)
+        count_support(sets, active_rows)
+        return BlockResult(
+            labels=labels,
+            weight_counts=np.diff(weights.starts[: used + 1]).astype(np.int32),
+            features=self.original_features[weights.features],
+            weights=weights.values,
+            biases=sets.biases[:used].copy(),
+            active_rows=active_rows,
+            converged=~sets.unfinished[:used],
+        )

@@ -1,0 +1,1 @@
+"""Classification of sparse rows among very many labels."""

@@ -1,0 +1,47 @@
+"""Ranking metrics, as fractions, from `top`: each row's predicted labels, best first.
+
+`truth` is the rows x labels indicator matrix. A row with no label counts, and scores zero.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+Ranking = NDArray[np.int32]
+
+
+def hits(top: Ranking, truth: csr_matrix, k: int) -> NDArray[np.bool_]:
+    top = top[:, :k]
+    rows = np.repeat(np.arange(len(top)), top.shape[1])
+    return np.asarray(np.asarray(truth[rows, top.ravel()]).reshape(top.shape) != 0)
+
+
+def precision_at(top: Ranking, truth: csr_matrix, k: int) -> float:
+    return float(hits(top, truth, k).sum() / (k * len(top)))
+
+
+def accuracy(top: Ranking, truth: csr_matrix) -> float:
+    return precision_at(top, truth, 1)
+
+
+def ndcg_at(top: Ranking, truth: csr_matrix, k: int) -> float:
+    discounts = 1 / np.log2(np.arange(k) + 2)
+    found = hits(top, truth, k)
+    ideal = discounts.cumsum()[np.clip(np.diff(truth.indptr), 1, k) - 1]
+    return float(np.mean((found * discounts[: found.shape[1]]).sum(axis=1) / ideal))
+
+
+def inverse_propensities(train: csr_matrix, labels: int, a: float = 0.55, b: float = 1.5) -> NDArray[np.float64]:
+    """Jain, Prabhu and Varma's weight for each of `labels`, which may be more than training has."""
+    positives = np.bincount(train.indices, minlength=labels)
+    return np.asarray(1 + (np.log(train.shape[0]) - 1) * ((b + 1) / (positives + b)) ** a)
+
+
+def psp_at(top: Ranking, truth: csr_matrix, k: int, weights: NDArray[np.float64]) -> float:
+    """The weight of the hits in the top k, over the most that any ranking could reach, both summed over rows."""
+    reached = (hits(top, truth, k) * weights[top[:, :k]]).sum()
+    rows = np.repeat(np.arange(truth.shape[0]), np.diff(truth.indptr))
+    true_weights = weights[truth.indices]
+    heaviest_first = true_weights[np.lexsort((-true_weights, rows))]
+    reachable = heaviest_first[np.arange(len(rows)) - truth.indptr[rows] < k].sum()
+    return float(reached / reachable) if reachable else 0.0
