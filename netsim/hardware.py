@@ -36,7 +36,7 @@ class NetworkModel(Options):
         """The physical graph under a topology, with the attributes that `Network` reads."""
         import networkx as nx
 
-        topology, graph = mixing.graph, nx.Graph()
+        topology, graph = mixing.graph, nx.Graph(notes=[])
         graph.add_nodes_from(range(len(topology)), uplink=self.uplink, downlink=self.downlink)
         if self.fabric == "switch":
             links, latency = [(node, len(topology)) for node in topology], self.latency / 2

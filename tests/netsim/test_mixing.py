@@ -4,16 +4,21 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from netsim.mixing import Mixing, metropolis_weights
+from netsim.mixing import Mixing
 from netsim.topologies import TOPOLOGIES
+from netsim.topologies.drawn import Drawn
+from netsim.topologies.shapes import Shape
+from netsim.weights import weigh
 from tests.support import mixing_of
 
-SIZES = [(kind, nodes) for kind in TOPOLOGIES for nodes in (1, 2, 3, 4, 16) if (kind, nodes) != ("hypercube", 3)]
+UNDIRECTED = [kind for kind, topology in TOPOLOGIES.items() if issubclass(topology, Shape | Drawn)]
+SIZES = [(kind, nodes) for kind in UNDIRECTED for nodes in (1, 2, 3, 4, 16) if (kind, nodes) != ("hypercube", 3)]
 
 
 @pytest.mark.parametrize(("kind", "nodes"), SIZES)
 def test_weights_are_symmetric_sum_to_one_and_follow_the_edges(kind, nodes):
-    graph, mixing = TOPOLOGIES[kind](nodes=nodes).graph(), mixing_of(kind, nodes)
+    mixing = mixing_of(kind, nodes)
+    graph = mixing.graph
     assert sorted(graph) == list(range(nodes))
     assert nx.is_connected(graph)
     for rank in range(nodes):
@@ -40,7 +45,8 @@ def test_the_gap_has_its_closed_form(kind, nodes, modulus):
 
 
 def test_the_gap_counts_negative_eigenvalues():
-    assert Mixing([metropolis_weights(nx.complete_bipartite_graph(8, 8))]).spectral_gap == pytest.approx(2 / 9)
+    adjacency = nx.to_scipy_sparse_array(nx.complete_bipartite_graph(8, 8))
+    assert Mixing([weigh(adjacency, "metropolis")]).spectral_gap == pytest.approx(2 / 9)
 
 
 def test_a_directed_matrix_has_its_own_gap_and_targets():

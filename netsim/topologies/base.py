@@ -1,0 +1,101 @@
+"""What all topologies share: a node count that is checked, and a rule for the weights."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from netsim.errors import InputError
+from netsim.limits import MAX_EDGES, MAX_NODES, MAX_OPTIMAL_NODES
+from netsim.options import Choice
+from netsim.weights import WEIGHT_RULES, weigh
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from netsim.mixing import Mixing
+
+DEFAULT_WEIGHTS = "metropolis"
+
+
+class Topology(Choice):
+    most_nodes: ClassVar[int] = MAX_NODES
+
+    nodes: int = Field(8, ge=1, le=MAX_NODES)
+    """The number of nodes. Under MPI, the number of ranks if left out."""
+    weights: Literal[tuple(WEIGHT_RULES)] = DEFAULT_WEIGHTS  # type: ignore[valid-type]
+    """The rule for an undirected graph's weights. Metropolis gives an edge 1 / (1 + the larger degree)."""
+
+    @abstractmethod
+    def mixing(self, seed: int) -> Mixing:
+        """The same in every process that has the same seed."""
+
+    def _has_own_weights(self) -> bool:
+        return False
+
+    def _exists_with(self, nodes: int) -> bool:
+        return True
+
+    def _expected_edges(self) -> float:
+        """Only for graphs whose options can take them past the limit."""
+        return 0
+
+    def _weighted(self, graph: nx.Graph, notes: Sequence[str] = ()) -> Mixing:
+        import networkx as nx
+
+        from netsim.mixing import Mixing
+
+        adjacency = nx.to_scipy_sparse_array(graph, nodelist=range(len(graph)), weight=None)
+        return Mixing([weigh(adjacency, self.weights)], notes, graph)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.nodes > self.most_nodes:
+            raise ValueError(f"a {self.name} graph may have at most {self.most_nodes} nodes, not {self.nodes}")
+        if not self._exists_with(self.nodes):
+            sides = range(self.nodes, 0, -1), range(self.nodes, self.most_nodes + 1)
+            nearest = [str(size) for side in sides if (size := next(filter(self._exists_with, side), 0))]
+            mend = f"; set nodes to {' or '.join(nearest)}" if nearest else ""
+            raise ValueError(f"no such {self.name} has {self.nodes} nodes{mend}")
+        if (edges := self._expected_edges()) > MAX_EDGES:
+            raise ValueError(
+                f"this {self.name} graph would have about {edges:,.0f} edges, and the limit is {MAX_EDGES:,}; "
+                "make it smaller or sparser"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.weights != DEFAULT_WEIGHTS and self._has_own_weights():
+            raise ValueError(
+                f"weights = {self.weights!r} is for static, undirected graphs, and this {self.name} topology "
+                "has its own weights; remove the key"
+            )
+        if self.weights == "optimal":
+            if self.nodes > MAX_OPTIMAL_NODES:
+                raise ValueError(
+                    f"optimal weights are solved for at most {MAX_OPTIMAL_NODES} nodes, not {self.nodes}; "
+                    'try weights = "best-constant"'
+                )
+            if find_spec("cvxpy") is None:
+                raise ValueError("optimal weights need cvxpy: pip install 'gossiplab[optimal]'")
+        return self
+
+
+class MayBeDisconnected(Topology):
+    allow_disconnected: bool = False
+    """Run even if some nodes never hear of others. The spectral gap is then 0."""
+
+    def _check_connected(self, graph: nx.Graph, subject: str, mend: str) -> list[str]:
+        """The notes on a graph that may run."""
+        from netsim.components import describe_components
+
+        if (problem := describe_components(graph)) is None:
+            return []
+        if self.allow_disconnected:
+            return [f"{subject} is {problem}"]
+        raise InputError(f"{subject} is {problem}. {mend}, or set topology.allow_disconnected = true")

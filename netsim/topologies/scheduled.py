@@ -1,0 +1,71 @@
+"""Directed and time-varying graphs. They bring their own weights, all doubly stochastic."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from netsim.topologies.base import Topology
+
+if TYPE_CHECKING:
+    from netsim.mixing import Mixing
+
+
+class Scheduled(Topology):
+    def _has_own_weights(self) -> bool:
+        return True
+
+
+class Exponential(Scheduled):
+    """Directed: node i sends to i + 1, i + 2, i + 4, ... in every round, and all weights are equal."""
+
+    name = "exponential"
+
+    def mixing(self, seed: int) -> Mixing:
+        from netsim.mixing import Mixing
+        from netsim.schedules import equal_shifts, powers_of_two_below
+
+        return Mixing([equal_shifts(self.nodes, powers_of_two_below(self.nodes))])
+
+
+class OnePeerExponential(Scheduled):
+    """Node i sends to i + 1 in one round, i + 2 in the next, then i + 4, ... Exact if K is a power of two."""
+
+    name = "one-peer-exponential"
+
+    def mixing(self, seed: int) -> Mixing:
+        from netsim.mixing import Mixing
+        from netsim.schedules import equal_shifts, powers_of_two_below
+
+        return Mixing([equal_shifts(self.nodes, [hop]) for hop in powers_of_two_below(self.nodes) or [0]])
+
+
+class BaseGraph(Scheduled):
+    """The Base-(k+1) graph of Takezawa et al. (2023), which averages exactly within its period for any K."""
+
+    name = "base"
+
+    degree: int = Field(1, ge=1, le=100)
+    """k, the most peers that a node has in a round."""
+
+    def mixing(self, seed: int) -> Mixing:
+        from netsim.mixing import Mixing
+        from netsim.schedules import base_graph
+
+        return Mixing(base_graph(self.nodes, self.degree))
+
+    def _expected_edges(self) -> float:
+        return self.nodes * self.degree / 2 * math.log(self.nodes, self.degree + 1)
+
+
+class RandomMatching(Scheduled):
+    """Nodes pair off at random, anew in every round, and each pair averages. With an odd count, one sits out."""
+
+    name = "random-matching"
+
+    def mixing(self, seed: int) -> Mixing:
+        from netsim.mixing import RandomMatchings
+
+        return RandomMatchings(self.nodes, seed)
