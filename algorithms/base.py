@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Algorithm(Choice):
     task_kind: ClassVar[str]
     """Which kind of task it trains on."""
+    needs_doubly_stochastic: ClassVar[bool] = True
+    """Whether it relies on gossip keeping the nodes' mean."""
 
     @abstractmethod
     def init(self, task: Any) -> Any:

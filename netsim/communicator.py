@@ -27,6 +27,7 @@ class Communicator(ABC):
         self.rank = rank
         self.size = mixing.size
         self.bytes_sent = 0
+        self.bytes_sent_to: dict[int, int] = {}
         self.messages_sent = 0
         self._mixing = mixing
         self._mailbox = Mailbox()
@@ -40,8 +41,7 @@ class Communicator(ABC):
         targets = [self._peer(rank) for rank in (to if isinstance(to, Iterable) else [to])]
         if targets:
             self._transmit(payload, targets, tag if isinstance(tag, str) else operator.index(tag))
-            self.bytes_sent += size_of(payload) * len(targets)
-            self.messages_sent += len(targets)
+            self._count(size_of(payload), targets)
 
     async def recv(self, source: int, tag: Tag = 0) -> Payload:
         """The source's next payload with this tag. The receiver owns it and may change it."""
@@ -77,6 +77,12 @@ class Communicator(ABC):
         while (message := self._mailbox.take(source, tag)) is None:
             await self._wait(source, tag)
         return message
+
+    def _count(self, size: int, targets: list[int]) -> None:
+        self.bytes_sent += size * len(targets)
+        self.messages_sent += len(targets)
+        for target in targets:
+            self.bytes_sent_to[target] = self.bytes_sent_to.get(target, 0) + size
 
     def _peer(self, rank: int) -> int:
         if rank == self.rank or not 0 <= rank < self.size:

@@ -21,6 +21,7 @@ class Resource:
     """One direction of a link, or a node's uplink or downlink. Capacity is in bytes a second."""
 
     capacity: float
+    name: str = ""
     level: float = math.inf
     flows: dict["Flow", None] = field(default_factory=dict)  # a set with a repeatable order
     queued: bool = False
@@ -30,6 +31,7 @@ class Resource:
 class Flow:
     resources: Sequence[Resource]
     remaining: float
+    on_start: Callable[[], None]
     on_arrival: Callable[[], None]
     rate: float = 0.0
     since: float = 0.0
@@ -43,9 +45,10 @@ class FlowScheduler:
         self._timetable: list[tuple[float, int, Flow]] = []
         self._tickets = itertools.count()
 
-    def add(self, start: float, resources: Sequence[Resource], size: int, arrive: Callable[[], None]) -> None:
-        """Let `size` bytes flow from the time `start` on, and call `arrive` with the last of them."""
-        self._book(Flow(resources, size, arrive), start)
+    def book(self, flow: Flow, time: float) -> None:
+        """Set when a new flow starts, or when a running one ends."""
+        flow.ticket = next(self._tickets)
+        heapq.heappush(self._timetable, (time, flow.ticket, flow))
 
     def next_change(self) -> float:
         """When a flow next starts or ends; infinite if none is left."""
@@ -67,15 +70,13 @@ class FlowScheduler:
             elif flow.remaining:
                 for resource in flow.resources:
                     resource.flows[flow] = None
+                flow.on_start()
             else:
+                flow.on_start()
                 flow.on_arrival()
             changed += flow.resources
         for flow in _share(changed, now):
-            self._book(flow, now + flow.remaining / flow.rate)
-
-    def _book(self, flow: Flow, time: float) -> None:
-        flow.ticket = next(self._tickets)
-        heapq.heappush(self._timetable, (time, flow.ticket, flow))
+            self.book(flow, now + flow.remaining / flow.rate)
 
 
 def _share(changed: Iterable[Resource], now: float) -> Iterable[Flow]:

@@ -1,7 +1,7 @@
 """The physical network: which resources a message uses, and how long it waits before it flows."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import networkx as nx
@@ -19,12 +19,13 @@ class Network:
     """Routes over a graph whose first vertices are the ranks; any further ones only forward.
 
     Edges have `latency` in seconds and `bandwidth` in bytes a second, the latter for each direction.
-    Vertices may have an `uplink` and a `downlink`, which limit what they send and receive themselves.
+    Vertices may have an `uplink` and a `downlink`, which limit what they send and receive themselves,
+    and a `name`.
     """
 
     def __init__(self, graph: nx.Graph) -> None:
         self.graph = graph
-        self._resources: dict[Hashable, Resource] = {}
+        self._resources: dict[tuple[int, int | str], Resource] = {}
         self._routes: dict[tuple[int, int], Route] = {}
 
     def route(self, source: int, target: int) -> Route:
@@ -34,15 +35,11 @@ class Network:
 
     def route_along(self, path: Sequence[int]) -> Route:
         links = {hop: self.graph.edges[hop] for hop in itertools.pairwise(path)}
-        capacities: dict[Hashable, float | None] = {hop: link["bandwidth"] for hop, link in links.items()}
+        resources = [self._resource(hop, link["bandwidth"]) for hop, link in links.items()]
         for vertex, limit in (path[0], "uplink"), (path[-1], "downlink"):
-            capacities[vertex, limit] = self.graph.nodes[vertex].get(limit)
-        resources = tuple(
-            self._resources.setdefault(key, Resource(capacity))
-            for key, capacity in capacities.items()
-            if capacity is not None
-        )
-        return Route(sum(link["latency"] for link in links.values()), resources)
+            if (capacity := self.graph.nodes[vertex].get(limit)) is not None:
+                resources.append(self._resource((vertex, limit), capacity))
+        return Route(sum(link["latency"] for link in links.values()), tuple(resources))
 
     def path(self, source: int, target: int) -> list[int]:
         """The path with the fewest hops, then the lowest latency, then the lowest ranks from the source on."""
@@ -69,3 +66,10 @@ class Network:
         while path[-1] != target:
             path.append(onward[path[-1]][1])
         return path
+
+    def _resource(self, key: tuple[int, int | str], capacity: float) -> Resource:
+        """The key is a vertex, and either the next vertex or which of its own limits."""
+        if key not in self._resources:
+            near, far = (self.graph.nodes[end].get("name", f"node {end}") if end in self.graph else end for end in key)
+            self._resources[key] = Resource(capacity, f"{near} to {far}" if key[1] in self.graph else f"{near}'s {far}")
+        return self._resources[key]

@@ -8,6 +8,9 @@ from importlib.metadata import version
 COMMANDS = {
     "sim": "run a scenario on a simulated network",
     "real": "run a scenario under mpirun, one node a rank",
+    "sweep": "simulate every combination of some settings",
+    "plot": "draw figures, tables and a report from runs or a sweep",
+    "topology": "describe a graph, or rank the graphs for a network",
     "predict": "score a file with a finished run's model",
 }
 

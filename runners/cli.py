@@ -17,7 +17,7 @@ def new_parser(command: str, description: str | None) -> argparse.ArgumentParser
     return argparse.ArgumentParser(prog=f"gossiplab {command}", description=description, allow_abbrev=False)
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
+def add_set_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -26,9 +26,14 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help='override a key, as in topology.nodes=16 or network.latency="20 ms"; KEY= removes it',
     )
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    add_set_option(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="the result folder (default: a new one in results/)")
     parser.add_argument("--overwrite", action="store_true", help="replace the run that --out already holds")
     parser.add_argument("--dry-run", action="store_true", help="check and describe the run, but train nothing")
+    parser.add_argument("--trace", action="store_true", help="also write trace.json, each node's use of its time")
     add_device_option(parser)
 
 

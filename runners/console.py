@@ -46,7 +46,7 @@ def show_plan(experiment: Experiment, setting: Mapping[str, str]) -> None:
             **setting,
         }
     )
-    show_remarks(workload.notes, workload.warnings)
+    show_remarks(experiment.notes, workload.warnings)
 
 
 def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
@@ -56,7 +56,18 @@ def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
             "steps": f"{summary['steps']:,}",
             "simulated time" if summary["backend"] == "sim" else "wall time": format_seconds(summary["time_s"]),
             "sent": f"{format_bytes(summary['bytes_sent'])} in {summary['messages_sent']:,} messages",
+            **_account_rows(summary),
             "model sha256": summary["model_sha256"],
             "results": str(folder),
         }
     )
+
+
+def _account_rows(summary: Mapping[str, Any]) -> dict[str, str]:
+    rows = {}
+    if shares := summary["time_shares"]:
+        rows["nodes' time"] = ", ".join(f"{share:.0%} {activity}" for activity, share in shares.items())
+    if link := summary["busiest_link"]:
+        use = "" if link["utilisation"] is None else f", {link['utilisation']:.0%} of its capacity"
+        rows["busiest link"] = f"{link['name']}: {format_bytes(link['bytes'])}{use}"
+    return rows

@@ -4,6 +4,7 @@ import os
 import pkgutil
 
 from netsim.errors import InputError
+from netsim.mixing import Mixing
 from runners.devices import DeviceRequest
 from runners.scenario.schema import Scenario
 from runners.workloads.base import Workload
@@ -13,12 +14,20 @@ from runners.workloads.kinds import TASK_KINDS
 FEWEST_COPIES = 3
 
 
+def mixing_for(scenario: Scenario) -> Mixing:
+    mixing = scenario.topology.mixing(scenario.seed)
+    if scenario.algorithm.needs_doubly_stochastic:
+        mixing.require_doubly_stochastic(scenario.algorithm.name)
+    return mixing
+
+
 class Experiment:
     def __init__(self, scenario: Scenario, device: DeviceRequest, nodes_here: int) -> None:
         self.scenario = scenario
-        self.mixing = scenario.topology.mixing(scenario.seed)
+        self.mixing = mixing_for(scenario)
         workload = pkgutil.resolve_name(TASK_KINDS[scenario.algorithm.task_kind].workload)
         self.workload: Workload = workload(scenario, device)
+        self.notes = self.mixing.notes + self.workload.notes
         self._check_memory(nodes_here)
 
     def _check_memory(self, nodes: int) -> None:

@@ -1,12 +1,38 @@
 """How metrics and quantities are written for people, on the console and in figures."""
 
 _WORDS = {"ap": "AP", "auroc": "AUROC", "val": "validation"}
+_UNITS = {
+    "step": "steps",
+    "time_s": "time (s)",
+    "bytes_sent": "sent by all nodes (MB)",
+    "seconds_to_target": "time to target (s)",
+    "mb_to_target": "sent to target (MB)",
+}
 # These shrink by orders of magnitude; all other metrics lie between 0 and 1.
 LOG_SCALED = ("consensus_distance", "gradient_norm")
 
 
+def setting_label(value: object) -> str:
+    """A scenario's value much as it was written, without quotes."""
+    if isinstance(value, dict):
+        return " ".join(f"{key}={setting_label(each)}" for key, each in value.items())
+    if isinstance(value, list):
+        return f"[{', '.join(map(setting_label, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def metric_label(name: str) -> str:
     return " ".join(_WORDS.get(word, word) for word in name.split("_"))
+
+
+def number_label(name: str) -> str:
+    """A column of sweep.csv or metrics.csv, with the unit in which it is shown."""
+    return _UNITS.get(name) or metric_label(name)
+
+
+def unit_of(name: str) -> float:
+    """What to divide a column by, to fit its label."""
+    return 1e6 if name == "bytes_sent" else 1
 
 
 def format_metric(name: str, value: float | None) -> str:

@@ -1,19 +1,15 @@
 """Score a file with a finished run's model, prepared just as its training data were."""
 
 import argparse
-import csv
 import pkgutil
-import re
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TextIO
 
 from netsim.errors import InputError
 from runners import console
 from runners.cli import SUCCESS, add_device_option, exit_status, new_parser
 from runners.devices import DeviceRequest
-from runners.results import RUN_FILES, SCENARIO, RunFolder, replacing
+from runners.results import RUN_FILES, SCENARIO, RunFolder, replacing, write_csv
 from runners.scenario.loading import load_scenario
 from runners.workloads.base import Prediction
 from runners.workloads.kinds import TASK_KINDS
@@ -48,10 +44,10 @@ def _predict(args: argparse.Namespace) -> int:
     )
     console.show_remarks(prediction.notes, [])
     if args.output is None:
-        _write_csv(prediction.rows, sys.stdout)
+        write_csv(prediction.rows, sys.stdout)
     else:
         with replacing(args.output) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-            _write_csv(prediction.rows, file)
+            write_csv(prediction.rows, file)
     console.show_rows(console.metric_rows(prediction.metrics), file=sys.stderr if args.output is None else sys.stdout)
     return SUCCESS
 
@@ -64,16 +60,6 @@ def _check_arguments(args: argparse.Namespace) -> None:
     inputs = [path.resolve() for path in (args.data, *(args.run / name for name in RUN_FILES))]
     if args.output is not None and args.output.resolve() in inputs:
         raise InputError(f"-o {args.output} would overwrite the data or the run; choose another file")
-
-
-def _write_csv(rows: Iterable[list[object]], file: TextIO) -> None:
-    csv.writer(file, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
-
-
-def _as_text(cell: object) -> object:
-    """Keeps a spreadsheet from running a user's name as a formula."""
-    is_formula = isinstance(cell, str) and re.match(r"[=@\t\r]|[+-](?![\d.]+$)", cell)
-    return f"'{cell}" if is_formula else cell
 
 
 if __name__ == "__main__":

@@ -1,13 +1,10 @@
-"""How far a run has come, on standard error."""
+"""How far a run or a sweep has come, on standard error."""
 
 import sys
 import time
-from collections.abc import Mapping
 
 from rich import progress
 from rich.console import Console
-
-from runners.labels import format_metric, metric_label
 
 QUIET_FOR_S = 15
 
@@ -17,7 +14,7 @@ class Progress:
 
     def __init__(self, total: int) -> None:
         self._total = total
-        self._status = ""
+        self.status = ""
         self._last_line = time.monotonic()
         self._bar = progress.Progress(
             progress.BarColumn(),
@@ -40,11 +37,7 @@ class Progress:
 
     def advance_to(self, done: int) -> None:
         if self._on_terminal:
-            self._bar.update(self._task, completed=done, description=self._status)
+            self._bar.update(self._task, completed=done, description=self.status)
         elif time.monotonic() - self._last_line > QUIET_FOR_S:
             self._last_line = time.monotonic()
-            print(f"{done:,}/{self._total:,}  {self._status}", file=sys.stderr, flush=True)
-
-    def show_metrics(self, metrics: Mapping[str, float | None]) -> None:
-        name, value = next(iter(metrics.items()))
-        self._status = f"{metric_label(name)} {format_metric(name, value)}"
+            print(f"{done:,}/{self._total:,}  {self.status}", file=sys.stderr, flush=True)

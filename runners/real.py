@@ -65,6 +65,7 @@ def _run(args: argparse.Namespace, world: World) -> int:
         # Imported only now, so that bad input is answered at once.
         from netsim.backends.mpi.backend import MpiBackend
         from netsim.backends.mpi.wire import Wire
+        from runners.accounting import spans_to_keep
         from runners.experiment import Experiment
         from runners.loop import train
         from runners.recorder import Recorder
@@ -77,12 +78,14 @@ def _run(args: argparse.Namespace, world: World) -> int:
         if leads:
             console.show_plan(experiment, _describe_setting(world, device, staged))
             if not args.dry_run:
-                recorder = Recorder(experiment, destination.claim(), MpiBackend.name, {"mpi": world.library})
+                about = {"backend": MpiBackend.name, "mpi_library": world.library}
+                recorder = Recorder(experiment, destination.claim(), about)
     if args.dry_run:
         return SUCCESS
     with world.aborting_on_failure():
-        train(experiment, MpiBackend(world, experiment.mixing, Wire(device, staged)), recorder)
-    return SUCCESS if recorder is None else recorder.finish()
+        backend = MpiBackend(world, experiment.mixing, Wire(device, staged), spans_to_keep(args.trace, world.size))
+        train(experiment, backend, recorder)
+    return SUCCESS if recorder is None else recorder.finish(backend.account())
 
 
 def _check_size(scenario: Scenario, source: str, ranks: int) -> None:

@@ -8,28 +8,31 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
 
 from netsim.errors import InputError
+from runners.scenario.files import flatten, read_toml
 
 M = TypeVar("M", bound=BaseModel)
 
 FORMAT_VERSION = 1
+FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
 
 SCENARIO, METRICS, SUMMARY, MODEL = "scenario.toml", "metrics.csv", "summary.json", "model.safetensors"
 PREPROCESSING, PRECISION_RECALL = "preprocessing.json", "precision_recall.csv"
+TRACE, TAPE, LOG = "trace.json", "tape.bin", "log.txt"
 CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE = "convergence.png", "precision_recall.png"
-RUN_FILES = (
-    *(SCENARIO, METRICS, SUMMARY, MODEL, PREPROCESSING, PRECISION_RECALL),
-    *(CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE),
-)
+# These do not depend on how long anything took.
+TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE
+RUN_FILES = SUMMARY, SCENARIO, METRICS, CONVERGENCE_FIGURE, TRACE, TAPE, *TIMELESS_FILES
 
 
 @contextmanager
@@ -50,6 +53,25 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file with a format version that this release can read."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = record["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is damaged, or was not written by gossiplab") from None
+    if is_newer:
+        raise InputError(f"{path} has format {record['format_version']}, which needs a newer gossiplab")
+    return record
+
+
+def write_csv(rows: Iterable[Iterable[object]], file: TextIO) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    csv.writer(file, lineterminator="\n").writerows(
+        (f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row) for row in rows
+    )
 
 
 def hash_weights(weights: Mapping[str, np.ndarray]) -> str:
@@ -88,17 +110,9 @@ class RunFolder:
             csv.writer(file, lineterminator="\n").writerows([row.values()] if file.tell() else [row, row.values()])
 
     def read_summary(self) -> dict[str, Any]:
-        path = self.path / SUMMARY
-        if not path.is_file():
+        if not (self.path / SUMMARY).is_file():
             raise InputError(f"{self.path} holds no finished run: it has no {SUMMARY}")
-        try:
-            summary: dict[str, Any] = json.loads(path.read_bytes())
-            is_newer = summary["format_version"] > FORMAT_VERSION
-        except (OSError, ValueError, TypeError, KeyError):
-            raise InputError(f"{path} is damaged, or was not written by gossiplab") from None
-        if is_newer:
-            raise InputError(f"{path} has format {summary['format_version']}, which needs a newer gossiplab")
-        return summary
+        return read_versioned(self.path / SUMMARY)
 
     def read_record(self, name: str, model: type[M]) -> M:
         try:
@@ -106,13 +120,18 @@ class RunFolder:
         except (OSError, ValueError):
             raise InputError(f"{self.path / name} is missing or damaged; copy the run's folder again, whole") from None
 
+    def read_scenario(self) -> dict[str, Any]:
+        """Its settings by dotted key, unchecked."""
+        return flatten(read_toml(self.path / SCENARIO))
+
     def read_table(self, name: str) -> dict[str, np.ndarray]:
         """The columns of one of the run's CSV files. An undefined value is NaN."""
-        with (self.path / name).open(newline="") as file:
-            return {
-                column: np.array([float(cell or "nan") for cell in cells])
-                for column, *cells in zip(*csv.reader(file), strict=True)
-            }
+        try:
+            with (self.path / name).open(newline="", encoding="utf-8-sig") as file:
+                columns = zip(*filter(None, csv.reader(file)), strict=True)
+                return {column: np.array([float(cell or "nan") for cell in cells]) for column, *cells in columns}
+        except (OSError, ValueError, csv.Error):
+            raise InputError(f"{self.path / name} is missing or damaged") from None
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
@@ -152,7 +171,7 @@ class Destination:
 
     def claim(self) -> RunFolder:
         if self.asked is None:
-            return RunFolder(self._new_folder())
+            return RunFolder(new_folder(self.default_name))
         self.check()
         with writing(self.asked):
             self.asked.mkdir(parents=True, exist_ok=True)
@@ -162,15 +181,19 @@ class Destination:
             (self.asked / METRICS).touch(exist_ok=False)
         return RunFolder(self.asked)
 
-    def _new_folder(self) -> Path:
-        parent = Path("results")
-        with writing(parent):
-            parent.mkdir(exist_ok=True)
-            for number in itertools.count(1):
-                path = parent / (self.default_name if number == 1 else f"{self.default_name}-{number}")
-                try:
-                    path.mkdir()
-                except FileExistsError:
-                    continue
+
+def numbered_folders(name: str) -> Iterator[Path]:
+    yield Path("results", name)
+    for number in itertools.count(2):
+        yield Path("results", f"{name}-{number}")
+
+
+def new_folder(name: str) -> Path:
+    """Makes the first of the numbered folders that is free."""
+    with writing(Path("results")):
+        Path("results").mkdir(exist_ok=True)
+        for path in numbered_folders(name):
+            with suppress(FileExistsError):
+                path.mkdir()
                 break
-        return path
+    return path

@@ -3,7 +3,6 @@
 import argparse
 import sys
 
-from runners import console
 from runners.cli import SUCCESS, add_run_options, exit_status, new_parser
 from runners.devices import DeviceRequest
 from runners.results import Destination
@@ -27,21 +26,11 @@ def _simulate(args: argparse.Namespace) -> int:
         destination.check()
 
     # Imported only now, so that bad input is answered at once.
-    from netsim.backends.simulated import Simulation
-    from runners.experiment import Experiment
-    from runners.loop import train
-    from runners.recorder import Recorder
+    from runners.simulation import SimulatedRun
 
-    experiment = Experiment(scenario, DeviceRequest(args.device), nodes_here=scenario.topology.nodes)
-    setting = {"backend": "simulator", "device": experiment.workload.device}
-    console.show_plan(experiment, setting)
-    if args.dry_run:
-        return SUCCESS
-    mixing, seed = experiment.mixing, scenario.seed
-    backend = Simulation(mixing, scenario.network.graph(mixing, seed), scenario.compute.processors(mixing.size, seed))
-    recorder = Recorder(experiment, destination.claim(), backend.name, versions={})
-    train(experiment, backend, recorder)
-    return recorder.finish()
+    run = SimulatedRun(scenario, DeviceRequest(args.device))
+    run.show_plan()
+    return SUCCESS if args.dry_run else run.train(destination.claim(), args.trace)
 
 
 if __name__ == "__main__":

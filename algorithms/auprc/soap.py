@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Centralized(ApMethod):
+    needs_doubly_stochastic = False
+
     async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
         v, state = await self.gradient(comm, task, state, t)
         state = self.accumulate(state, await all_reduce(comm, v) / comm.size)

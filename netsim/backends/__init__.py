@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
+from netsim.backends.timeline import Timeline
 from netsim.communicator import Communicator
 from netsim.payloads import Array
 
@@ -29,6 +30,20 @@ class Observation(NamedTuple):
         )
 
 
+class LinkLoad(NamedTuple):
+    name: str
+    bytes: int
+    utilisation: float | None
+    """The share of its capacity that it used over the run, where that is known."""
+
+
+class Account(NamedTuple):
+    """How a finished run spent its time and its links."""
+
+    timelines: list[Timeline]
+    busiest_link: LinkLoad | None
+
+
 Review: TypeAlias = Callable[[Observation], bool]
 
 
@@ -44,6 +59,10 @@ class Backend(ABC):
     @abstractmethod
     def run(self, program: Program[T]) -> dict[int, T]:
         """Run the program on every node. Returns by rank the results of those that live in this process."""
+
+    @abstractmethod
+    def account(self) -> Account:
+        """After `run`, and in the process of node 0."""
 
     @abstractmethod
     def observe(self, comm: Communicator, shown: tuple[Array, ...], review: Review) -> None:

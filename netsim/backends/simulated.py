@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Generator, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import networkx as nx
 import simpy
 
-from netsim.backends import Backend, Halt, Observation, Program, Review
+from netsim.backends import Account, Backend, Halt, LinkLoad, Observation, Program, Review
+from netsim.backends.timeline import Timeline
 from netsim.communicator import Communicator
 from netsim.errors import DeadlockError
-from netsim.flows import FlowScheduler
+from netsim.flows import Flow, FlowScheduler, Resource
 from netsim.hardware import Processor
 from netsim.mailbox import Message, Tag
 from netsim.mixing import Mixing
@@ -23,18 +23,23 @@ MOST_WAITS_NAMED = 8
 
 
 class Simulation(Backend):
-    """Runs one program. `network` is a graph with the attributes that `Network` describes."""
+    """Runs one program. `network` is a graph with the attributes that `Network` describes.
+
+    Each node's timeline keeps up to `most_spans` stretches.
+    """
 
     name = "sim"
 
-    def __init__(self, mixing: Mixing, network: nx.Graph, processors: Sequence[Processor]) -> None:
+    def __init__(self, mixing: Mixing, network: nx.Graph, processors: Sequence[Processor], most_spans: int = 0) -> None:
         self.ranks = range(mixing.size)
         self.env = simpy.Environment()
         self.processors = processors
+        self.timelines = [Timeline(most_spans) for _ in self.ranks]
         self.nodes = [SimulatedCommunicator(rank, mixing, self) for rank in self.ranks]
         self._network = Network(network)
         self._flows = FlowScheduler()
         self._alarm = math.inf
+        self._end = 0.0
         self._times_observed = [0] * mixing.size
         self._observations: dict[int, dict[int, Observation]] = {}
         self._failure: Exception | None = None
@@ -47,7 +52,7 @@ class Simulation(Backend):
         try:
             self.env.run()
         except Halt:
-            pass
+            self._end = self.env.now
         else:
             # SimPy just runs out of events when nodes wait for ever.
             if len(results) < len(self.nodes):
@@ -69,11 +74,36 @@ class Simulation(Backend):
             if not review(Observation.merge([by_rank[rank] for rank in range(comm.size)])):
                 raise Halt
 
-    def transfer(self, source: int, target: int, size: int, arrive: Callable[[], None]) -> None:
-        route = self._network.route(source, target)
-        start = self.env.now + route.latency
-        self._flows.add(start, route.resources, size, arrive)
-        self._wake_at(start)
+    def account(self) -> Account:
+        loads: dict[Resource, int] = {}
+        for node in self.nodes:
+            self.timelines[node.rank].close(self._end)
+            for target, size in node.bytes_sent_to.items():
+                for resource in self._network.route(node.rank, target).resources:
+                    loads[resource] = loads.get(resource, 0) + size
+        if not (loads and self._end):
+            return Account(self.timelines, None)
+        link = max(loads, key=lambda resource: loads[resource] / resource.capacity)
+        return Account(self.timelines, LinkLoad(link.name, loads[link], loads[link] / link.capacity / self._end))
+
+    def transfer(self, message: Message, target: int, size: int) -> None:
+        route, timeline = self._network.route(message.source, target), self.timelines[message.source]
+        receiver = self.nodes[target]
+        receiver.expect(message)
+
+        def start() -> None:
+            timeline.count_transfers(1, self.env.now)
+
+        def arrive() -> None:
+            timeline.count_transfers(-1, self.env.now)
+            receiver.deliver(message)
+
+        self._flows.book(Flow(route.resources, size, start, arrive), self.env.now + route.latency)
+        self._wake_at(self.env.now + route.latency)
+
+    def node_ended(self, rank: int) -> None:
+        self._end = self.env.now
+        self.timelines[rank].hold_up(self.env.now)
 
     def _wake_at(self, time: float) -> None:
         if time < self._alarm:
@@ -90,6 +120,7 @@ class Simulation(Backend):
     def _drive(self, program: Program[T], node: Communicator, results: dict[int, T]) -> Generator[Any, Any, None]:
         try:
             results[node.rank] = yield from program(node).__await__()
+            self.node_ended(node.rank)
         except Exception as error:
             # Kept aside, as SimPy would raise a copy, and fails to copy one with its own constructor.
             error.add_note(f"on node {node.rank}")
@@ -121,25 +152,33 @@ class SimulatedCommunicator(Communicator):
         await _Until(self._simulation.env.timeout(self._simulation.processors[self.rank].duration(work, result)))
         return result
 
-    def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
-        parcel = _Parcel(snapshot(payload), len(targets))
-        size = size_of(payload)
-        for target in targets:
-            receiver = self._simulation.nodes[target]
-            message = Message(self.rank, tag, parcel.open)
-            receiver._mailbox.expect(message)
-            self._simulation.transfer(self.rank, target, size, partial(receiver._arrive, message))
+    def send_blank(self, size: int, target: int, tag: Tag) -> None:
+        """Send a message that costs `size` bytes and holds nothing."""
+        self._simulation.transfer(Message(self.rank, tag, tuple), target, size)
+        self._count(size, [target])
 
-    async def _wait(self, source: int | None, tag: Tag) -> None:
-        self.awaited = source, tag
-        self._arrival = self._simulation.env.event()
-        await _Until(self._arrival)
+    def expect(self, message: Message) -> None:
+        self._mailbox.expect(message)
 
-    def _arrive(self, message: Message) -> None:
+    def deliver(self, message: Message) -> None:
         self._mailbox.mark_arrived(message)
         if self.awaited in ((message.source, message.tag), (None, message.tag)):
             self.awaited = None
             self._arrival.succeed()
+
+    def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
+        parcel = _Parcel(snapshot(payload), len(targets))
+        size = size_of(payload)
+        for target in targets:
+            self._simulation.transfer(Message(self.rank, tag, parcel.open), target, size)
+
+    async def _wait(self, source: int | None, tag: Tag) -> None:
+        self.awaited = source, tag
+        env, timeline = self._simulation.env, self._simulation.timelines[self.rank]
+        self._arrival = env.event()
+        timeline.hold_up(env.now)
+        await _Until(self._arrival)
+        timeline.release(env.now)
 
 
 class _Parcel:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from runners.labels import LOG_SCALED, format_metric, metric_label
+from runners.labels import LOG_SCALED, format_metric, metric_label, number_label, unit_of
 from runners.plotting.style import panels
 from runners.results import CONVERGENCE_FIGURE, METRICS, PRECISION_RECALL, PRECISION_RECALL_FIGURE, RunFolder
 
@@ -14,20 +14,15 @@ COST_COLUMNS = ("step", "time_s", "bytes_sent")
 MOST_MARKERS = 30
 
 
-def draw_run(folder: RunFolder) -> None:
-    summary = folder.read_summary()
+def draw_run(folder: RunFolder, summary: dict[str, Any]) -> None:
     draw_convergence(folder, summary)
     if (folder.path / PRECISION_RECALL).exists():
         draw_precision_recall(folder, summary)
 
 
-def cost_axes(table: dict[str, np.ndarray], backend: str) -> dict[str, tuple[str, np.ndarray]]:
-    """For each column that a metric is drawn against, the axis label and the values in its unit."""
-    return {
-        "step": ("steps", table["step"]),
-        "time_s": (f"{'simulated' if backend == 'sim' else 'wall'} time (s)", table["time_s"]),
-        "bytes_sent": ("sent by all nodes (MB)", table["bytes_sent"] / 1e6),
-    }
+def cost_label(cost: str, backends: set[str]) -> str:
+    clock = {frozenset({"sim"}): "simulated ", frozenset({"mpi"}): "wall "}.get(frozenset(backends), "")
+    return clock * (cost == "time_s") + number_label(cost)
 
 
 def draw_convergence(folder: RunFolder, summary: dict[str, Any]) -> None:
@@ -39,8 +34,9 @@ def draw_convergence(folder: RunFolder, summary: dict[str, Any]) -> None:
     if summary["status"] == "diverged":
         title += f", then diverged at step {summary['diverged_at_step']}"
     with panels(folder.path / CONVERGENCE_FIGURE, 3, title) as axes:
-        for panel, (label, costs) in zip(axes, cost_axes(table, summary["backend"]).values(), strict=True):
-            panel.set_xlabel(label)
+        for panel, cost in zip(axes, COST_COLUMNS, strict=True):
+            costs = table[cost] / unit_of(cost)
+            panel.set_xlabel(cost_label(cost, {summary["backend"]}))
             if np.isnan(values).all():
                 _say(panel, "undefined: the test set has no positive")
             elif len(costs) > 1 and not costs.any():

@@ -51,6 +51,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: holds a number too long, or lists nested too deeply, to be a scenario") from None
 
 
+def flatten(tables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The values of nested tables, by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in tables.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
 def _describe_syntax_error(path: Path, text: str, message: str) -> str:
     lines = text.rstrip().split("\n")
     place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)

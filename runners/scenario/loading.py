@@ -20,26 +20,36 @@ T = TypeVar("T", bound=Options)
 
 def load_scenario(path: Path, overrides: Sequence[str] = (), nodes: int | None = None) -> Scenario:
     """`nodes` is the node count for a scenario that sets none."""
-    return _Draft(path, read_toml(path), [Override.parse(text) for text in overrides]).check(nodes)
+    return Draft(path, read_toml(path), [Override.parse(text) for text in overrides]).check(nodes)
 
 
-class _Draft:
+class Draft:
+    """A file's tables with the overrides applied, which remembers where each value came from."""
+
     def __init__(self, path: Path, document: dict[str, Any], overrides: list[Override]) -> None:
         self._path = path
         self._original = document
         self._document = copy.deepcopy(document)
         self._overridden = [override.key for override in overrides]
+        self._typed = [override.key for override in overrides if not override.swept]
         for override in overrides:
             override.apply(self._document)
 
-    def check(self, nodes: int | None) -> Scenario:
+    def check(self, nodes: int | None = None) -> Scenario:
+        if "sweep" in self._document:
+            raise InputError(
+                f"{self._path} has a [sweep] table: run it with `python -m runners.sweep`, "
+                "or add `--set sweep=` for one run without it"
+            )
         for name in TABLES:
             if not isinstance(value := self._document.setdefault(name, {}), dict):
                 example = f"{name}.{MENUS[name].selector} = {value!r}" if name in MENUS else f"[{name}]"
                 raise self._error((name,), f"expected a table, not a value; write {example}")
         if nodes is not None:
             self._document["topology"].setdefault("nodes", nodes)
-        settings = {key: value for key, value in self._document.items() if key not in TABLES}
+        settings = {
+            key: value for key, value in self._document.items() if key not in (*TABLES, "target")
+        }  # only sweeps read [target]
         # A misspelt table is reported before the defaults that stand in for it can fail.
         if settings.keys() - Scenario.model_fields.keys():
             self._validate(Scenario, settings, ())
@@ -54,12 +64,12 @@ class _Draft:
             table = {key: value for key, value in table.items() if key != checker.selector}
         else:
             options = checker
-        outdated = {key for key in self._outdated_keys(name, options) if not self._is_overridden((name, key))}
+        outdated = {key for key in self._outdated_keys(name, options) if not _covers(self._overridden, (name, key))}
         return self._validate(options, {key: value for key, value in table.items() if key not in outdated}, (name,))
 
     def _outdated_keys(self, name: str, options: type[Options]) -> set[str]:
         """The file's keys that an override leaves without meaning, such as the old algorithm's own options."""
-        if any(self._is_overridden((name, key)) for key in options.alternatives):
+        if any(_covers(self._overridden, (name, key)) for key in options.alternatives):
             return set(options.alternatives)
         if name in MENUS and (name, MENUS[name].selector) in self._overridden:
             try:
@@ -84,13 +94,15 @@ class _Draft:
 
     def _folders(self, key: Key) -> list[Path]:
         """Where a relative path starts. One typed on the command line is looked for in the shell's folder first."""
-        return [Path.cwd(), self._path.parent] if self._is_overridden(key) else [self._path.parent]
-
-    def _is_overridden(self, key: Key) -> bool:
-        return any(key[: len(overridden)] == overridden for overridden in self._overridden)
+        return [Path.cwd(), self._path.parent] if _covers(self._typed, key) else [self._path.parent]
 
     def _error(self, key: Key, message: str) -> InputError:
-        if self._is_overridden(key) or (key and key[0] not in self._original.keys() | set(TABLES)):
+        table_is_typed = bool(key) and key[0] not in TABLES and any(typed[0] == key[0] for typed in self._typed)
+        if table_is_typed or _covers(self._typed, key):
             return InputError(f"--set {'.'.join(key)}: {message}")
         place = f"[{key[0]}]" if len(key) == 1 and key[0] in TABLES else ".".join(key)
         return InputError(": ".join(filter(None, [str(self._path), place, message])))
+
+
+def _covers(overridden: list[Key], key: Key) -> bool:
+    return any(key[: len(prefix)] == prefix for prefix in overridden)

@@ -1,5 +1,6 @@
 """`--set KEY=VALUE`."""
 
+import copy
 import re
 import tomllib
 from typing import Any, NamedTuple, TypeAlias
@@ -13,6 +14,8 @@ class Override(NamedTuple):
     key: Key
     value: Any
     """None removes the key."""
+    swept: bool = False
+    """Whether it comes from the file's own [sweep] table, and not from the command line."""
 
     @classmethod
     def parse(cls, text: str) -> "Override":
@@ -27,11 +30,12 @@ class Override(NamedTuple):
         for part in self.key[:-1]:
             table = table.setdefault(part, {})
             if not isinstance(table, dict):
-                raise InputError(f"--set {'.'.join(self.key)}: {part} is a value, not a table with keys")
+                source = "[sweep]" if self.swept else "--set"
+                raise InputError(f"{source} {'.'.join(self.key)}: {part} is a value, not a table with keys")
         if self.value is None:
             table.pop(self.key[-1], None)
         else:
-            table[self.key[-1]] = self.value
+            table[self.key[-1]] = copy.deepcopy(self.value)
 
 
 def _parse_value(value: str, whole: str) -> Any:

@@ -9,6 +9,8 @@ from runners.workloads.binary.options import BinaryData
 class TaskKind(NamedTuple):
     workload: str
     """Where its Workload class is. Importing that takes seconds, so it waits until the scenario is checked."""
+    metrics: tuple[str, ...]
+    """All that it may report."""
     data: type[Options] | None = None
     """What checks its [data] table."""
     has_model: bool = False
@@ -17,9 +19,10 @@ class TaskKind(NamedTuple):
 
 
 TASK_KINDS = {
-    "vector": TaskKind("runners.workloads.vector:VectorWorkload"),
+    "vector": TaskKind("runners.workloads.vector:VectorWorkload", ("consensus_distance",)),
     "binary": TaskKind(
         "runners.workloads.binary.workload:BinaryWorkload",
+        ("test_ap", "test_auroc", "val_ap", "val_auroc", "consensus_distance", "gradient_norm"),
         BinaryData,
         has_model=True,
         predictor="runners.workloads.binary.prediction:predict",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsim.flows import FlowScheduler, Resource
+from netsim.flows import Flow, FlowScheduler, Resource
 from netsim.network import Network
 
 
@@ -15,7 +15,7 @@ def finish_times(flows):
     """Each flow is (start, resources, size)."""
     scheduler, finished, now = FlowScheduler(), {}, 0.0
     for index, (start, resources, size) in enumerate(flows):
-        scheduler.add(start, resources, size, lambda index=index: finished.setdefault(index, now))
+        scheduler.book(Flow(resources, size, lambda: None, lambda index=index: finished.setdefault(index, now)), start)
     while (now := scheduler.next_change()) < math.inf:
         scheduler.advance(now)
     return [finished[index] for index in range(len(flows))]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from mpi4py import MPI
 
 from netsim.backends.mpi.wire import Wire
+from netsim.backends.timeline import Timeline
 from netsim.communicator import Communicator
 from netsim.mailbox import Message, Tag
 from netsim.mixing import Mixing
@@ -31,11 +32,31 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a node program may await only its Communicator and the collectives")
 
 
+class Stopwatch:
+    """Wall time that can be stopped, and starts so."""
+
+    def __init__(self) -> None:
+        self._stopped_at: float | None = 0.0
+        self._origin = 0.0
+
+    def now(self) -> float:
+        return time.perf_counter() - self._origin if self._stopped_at is None else self._stopped_at
+
+    def stop(self) -> float:
+        self._stopped_at = self.now()
+        return self._stopped_at
+
+    def go_on_from(self, seconds: float) -> None:
+        self._origin, self._stopped_at = time.perf_counter() - seconds, None
+
+
 class MpiCommunicator(Communicator):
     """`polite` ranks sleep while they wait, which helps where ranks outnumber cores, and else costs latency."""
 
-    def __init__(self, comm: MPI.Intracomm, mixing: Mixing, wire: Wire, polite: bool) -> None:
+    def __init__(self, comm: MPI.Intracomm, mixing: Mixing, wire: Wire, polite: bool, most_spans: int = 0) -> None:
         super().__init__(comm.rank, mixing)
+        self.clock = Stopwatch()
+        self.timeline = Timeline(most_spans)
         self._comm = comm.Dup()
         self._wire = wire
         self._polite = polite
@@ -61,13 +82,24 @@ class MpiCommunicator(Communicator):
         self._comm.Free()
 
     def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
+        begun = self.clock.now()
         header, chunks = self._wire.pack(payload, tag)
+        # All of a rank's unfinished sends count as one transfer.
+        self.timeline.count_transfers(0 if self._sending else 1, begun)
+        self.timeline.hold_up(begun)
         for target in targets:
             # Synchronous mode: the request completes only once the receiver knows of the message, which
             # lets `close` leave nothing in flight.
             self._sending.append(self._comm.Issend(header, target, HEADER_TAG))
             self._sending += [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
         self._progress()
+        self.timeline.release(self.clock.now())
+
+    async def _next(self, source: int | None, tag: Tag) -> Message:
+        self.timeline.hold_up(self.clock.now())
+        message = await super()._next(source, tag)
+        self.timeline.release(self.clock.now())
+        return message
 
     async def _wait(self, source: int | None, tag: Tag) -> None:
         self._work_or_nap()
@@ -83,6 +115,8 @@ class MpiCommunicator(Communicator):
             self._start_receiving(announced, self._status.source, self._status.count)
         if self._sending and MPI.Request.Testsome(self._sending):
             self._sending = [request for request in self._sending if request]
+            if not self._sending:
+                self.timeline.count_transfers(-1, self.clock.now())
         unfinished = []
         for message, requests in self._receiving:
             if MPI.Request.Testall(requests):

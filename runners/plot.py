@@ -1,0 +1,109 @@
+"""Draw figures, tables and a report from the folders of runs, or from that of a sweep."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from netsim.errors import InputError
+from runners.cli import SUCCESS, exit_status, new_parser
+from runners.plotting.study import Study, load_study
+from runners.plotting.tables import as_latex, as_markdown, results_table
+from runners.results import RUN_FILES, RunFolder, new_folder, writing
+
+if TYPE_CHECKING:
+    from runners.plotting.choosing import Chart
+
+PICTURES = ".png", ".pdf", ".svg"
+TABLES = {".md": as_markdown, ".tex": as_latex}
+REPORT = ".html"
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = new_parser("plot", __doc__)
+    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="one figure (.png, .pdf, .svg), the table (.md, .tex) or the report (.html). Without a suffix, or if "
+        "left out, a folder with all of them",
+    )
+    parser.add_argument("--x", help="steps, time or mb for curves; or gap, a swept key or a column of sweep.csv")
+    parser.add_argument("--y", help="a metric or a column of sweep.csv; or a second swept key, for a map of the winner")
+    parser.add_argument("--by", action="append", default=[], metavar="KEY", help="a line for each value of this key")
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="KEY=VALUE", help="only these runs; repeat it for more values"
+    )
+    args = parser.parse_args(argv)
+    return exit_status(lambda: _plot(args))
+
+
+def _plot(args: argparse.Namespace) -> int:
+    suffix = args.output.suffix.lower() if args.output and not args.output.is_dir() else ""
+    if suffix not in ("", *PICTURES, *TABLES, REPORT):
+        raise InputError(f"-o {args.output}: end it in {', '.join([*PICTURES, *TABLES, REPORT])}, or name a folder")
+    if suffix and args.output.name in RUN_FILES and (args.output.parent / RUN_FILES[0]).exists():
+        raise InputError(f"-o {args.output} would overwrite a run's own file; choose another name")
+    study = _select(load_study(args.folders), args.where)
+    if not study.summaries:
+        raise InputError(f"{args.folders[0]} holds no finished run to plot")
+    by = [study.key(name, "--by") for names in args.by for name in names.split(",")]
+    charts = [] if suffix in TABLES else _choose(study, args.x, args.y, by, just_one=suffix in PICTURES)
+
+    output: Path = args.output or _default_folder(args.folders)
+    with writing(output):
+        (output.parent if suffix else output).mkdir(parents=True, exist_ok=True)
+    paths = [output]
+    if not suffix:
+        paths = [output / f"{chart.name}{picture}" for chart in charts for picture in (".png", ".pdf")]
+        paths += [output / name for name in ("table.md", "table.tex", "report.html")]
+    by_name = {chart.name: chart for chart in charts}
+    for path in paths:
+        if path.suffix.lower() in PICTURES:
+            (charts[0] if suffix else by_name[path.stem]).draw(path)
+        else:
+            table_format = TABLES.get(path.suffix.lower())
+            text = table_format(results_table(study)) if table_format else _report(study, charts)
+            RunFolder(path.parent).write_text(path.name, text)
+        print(path, flush=True)
+    return SUCCESS
+
+
+def _select(study: Study, conditions: list[str]) -> Study:
+    wanted: dict[str, list[str]] = {}
+    for condition in conditions:
+        name, equals, label = condition.partition("=")
+        if not equals:
+            raise InputError(f"--where {condition}: expected KEY=VALUE, such as topology.kind=ring")
+        wanted.setdefault(study.key(name.strip(), "--where"), []).append(label.strip())
+    for key, labels in wanted.items():
+        study = study.where(key, labels)
+    return study
+
+
+def _choose(study: Study, x: str | None, y: str | None, by: list[str], just_one: bool) -> list[Chart]:
+    from runners.plotting.choosing import chosen_chart, sensible_charts
+
+    return [chosen_chart(study, x, y, by)] if x or y or just_one else sensible_charts(study, by)
+
+
+def _default_folder(folders: list[Path]) -> Path:
+    return folders[0] / "figures" if len(folders) == 1 else new_folder("figures")
+
+
+def _report(study: Study, charts: list[Chart]) -> str:
+    from runners.plotting.report import render_report
+
+    with tempfile.TemporaryDirectory() as folder:
+        for chart in charts:
+            chart.draw(Path(folder, f"{chart.name}.svg"))
+        return render_report(study, charts, Path(folder))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

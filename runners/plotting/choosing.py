@@ -1,0 +1,148 @@
+"""Which figures suit a study, and which one `--x`, `--y` and `--by` ask for.
+
+Runs are averaged over seeds and nothing else. Where other keys would make too many lines, each is held at
+its middle value, and the figure says so.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from netsim.errors import InputError, suggest
+from runners.labels import LOG_SCALED, number_label
+from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_ranking
+from runners.plotting.curves import draw_curves
+from runners.plotting.run_figures import COST_COLUMNS
+from runners.plotting.study import Study
+from runners.plotting.style import COLOURS
+from runners.plotting.winner_map import draw_winner_map
+
+COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
+SHORT_NAMES = {"gap": "spectral_gap", "time": "time_s", "mb": "bytes_sent"}
+LATENCY, BANDWIDTH, NODES = "network.latency", "network.bandwidth", "topology.nodes"
+COMFORTABLE_LINES, MOST_LINES = 12, 28
+
+
+class Chart(NamedTuple):
+    name: str
+    caption: str
+    draw: Callable[[Path], None]
+
+
+def chosen_chart(study: Study, x: str | None, y: str | None, by: list[str]) -> Chart:
+    y = y and SHORT_NAMES.get(y.lower(), y)
+    if x is None and y is not None and y not in study.metrics:
+        return _ranking(study, _number(study, y, "--y"), by)
+    if x is None or COST_NAMES.get(x.lower(), x) in COST_COLUMNS:
+        if y is not None and y not in study.metrics:
+            raise InputError(f"--y {y}: not a metric of these runs, as --x {x} needs; {suggest(y, study.metrics)}")
+        costs = COST_COLUMNS if x is None else [COST_NAMES.get(x.lower(), x)]
+        return _curves(study, costs, y or study.metrics[0], by)
+    if not study.has_key(x):
+        x_number = _number(study, SHORT_NAMES.get(x, x), "--x")
+        return _against_number(study, x_number, _number(study, y or _cost(study), "--y"), by)
+    if y is not None and y not in study.numbers and study.has_key(y):
+        return _winner_map(study, study.key(x, "--x"), study.key(y, "--y"), by)
+    key, number = study.key(x, "--x"), _number(study, y or _cost(study), "--y")
+    if study.positions(key) is None:
+        return _ranking(study, number, [key, *(other for other in by if other != key)])
+    return _against_setting(study, key, number, by)
+
+
+def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
+    charts = []
+    if {LATENCY, BANDWIDTH} < set(study.factors):
+        charts.append(_winner_map(study, LATENCY, BANDWIDTH, by))
+    if study.factors:
+        charts.append(_ranking(study, _cost(study) if study.target else study.metrics[0], by))
+    charts += [_curves(study, [cost], study.metrics[0], by) for cost in COST_COLUMNS]
+    charts += [_curves(study, ["step"], metric, by) for metric in study.metrics[1:] if metric in LOG_SCALED]
+    if len({summary["spectral_gap"] for summary in study.summaries}) > 1 and study.factors:
+        numbers = ["seconds_to_target", "mb_to_target"] if study.target else study.metrics[:1]
+        charts += [_against_number(study, "spectral_gap", number, by) for number in numbers]
+    for key in study.factors:
+        if study.positions(key) is not None:
+            is_about_speed = study.target or key == NODES or _is_hardware(key)
+            charts.append(_against_setting(study, key, _cost(study) if is_about_speed else study.metrics[0], by))
+    return charts
+
+
+def _curves(study: Study, costs: Sequence[str], metric: str, by: list[str]) -> Chart:
+    study, keys = _narrow(study, by)
+    names = [name for name, cost in COST_NAMES.items() if cost in costs]
+    draw = partial(draw_curves, study=study, costs=costs, metric=metric, keys=keys)
+    return Chart(f"{metric}_by_{'_'.join(names)}", f"{number_label(metric)} against {number_label(costs[0])}", draw)
+
+
+def _ranking(study: Study, number: str, by: list[str]) -> Chart:
+    study, keys = _narrow(study, by, lines=MOST_LINES)
+    return Chart(
+        number, f"{number_label(number)}, best first", partial(draw_ranking, study=study, number=number, keys=keys)
+    )
+
+
+def _against_number(study: Study, x: str, number: str, by: list[str]) -> Chart:
+    study, keys = _narrow(study, by)
+    draw = partial(draw_against_number, study=study, x=x, number=number, keys=keys)
+    return Chart(f"{number}_by_{x}", f"{number_label(number)} against {number_label(x)}", draw)
+
+
+def _against_setting(study: Study, key: str, number: str, by: list[str]) -> Chart:
+    study, keys = _narrow(study, by, along=[key])
+    draw = partial(draw_against_setting, study=study, x=key, number=number, keys=keys)
+    return Chart(f"{number}_by_{key.replace('.', '_')}", f"{number_label(number)} against {key}", draw)
+
+
+def _winner_map(study: Study, x: str, y: str, by: list[str]) -> Chart:
+    if x == y or not {x, y} <= set(study.factors):
+        raise InputError(
+            f"a map needs two different keys that vary; choose --x and --y from {', '.join(study.factors)}"
+        )
+    # Settings compete with each other; other hardware is a condition, not a competitor.
+    rivals = by or [key for key in study.factors if not _is_hardware(key) and key != NODES]
+    study, keys = _narrow(study, rivals, along=[x, y], lines=0, most=math.inf)
+    return Chart(
+        "winner", f"the quickest for each {x} and {y}", partial(draw_winner_map, study=study, x=x, y=y, keys=keys)
+    )
+
+
+def _narrow(
+    study: Study, by: list[str], along: Sequence[str] = (), lines: int = COMFORTABLE_LINES, most: float = MOST_LINES
+) -> tuple[Study, list[str]]:
+    """The runs to draw, and the keys that tell their lines apart."""
+    free = sorted((key for key in study.factors if key not in along), key=_is_hardware)
+    keys = [key for key in by if key not in along] or (free[:1] if lines else [])
+
+    def count(keys: list[str]) -> int:
+        return len({tuple(run.labels[key] for key in keys) for run in study.runs})
+
+    if count(keys) > most:
+        if by:
+            raise InputError(f"--by {' '.join(by)} makes {count(keys)} lines, and {most} fit; choose some with --where")
+        labels = study.axes[keys[0]]
+        study = study.where(keys[0], labels[:: math.ceil(len(labels) / len(COLOURS))])
+    for key in free:
+        if key not in keys and key in study.factors:
+            if count([*keys, key]) <= max(lines, count(keys)):
+                keys.append(key)
+            else:
+                study = study.where(key, [study.axes[key][len(study.axes[key]) // 2]])
+    return study, [key for key in keys if len(study.axes[key]) > 1]
+
+
+def _is_hardware(key: str) -> bool:
+    return key.partition(".")[0] in ("network", "compute")
+
+
+def _cost(study: Study) -> str:
+    return "seconds_to_target" if study.target else "time_s"
+
+
+def _number(study: Study, name: str, option: str) -> str:
+    if name not in study.numbers:
+        raise InputError(
+            f"{option} {name}: these runs have no such number or key; {suggest(name, [*study.numbers, *study.axes])}"
+        )
+    return name

@@ -1,0 +1,108 @@
+"""One number for each run, such as its time to the target, against a setting or the spectral gap."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from runners.labels import LOG_SCALED, number_label, unit_of
+from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain, use_log_scale
+from runners.plotting.study import Group, Study
+from runners.plotting.style import COLOURS
+from runners.sweeps.target import COSTS_TO_TARGET
+
+# Values that span more than this factor get a logarithmic axis.
+WIDEST_LINEAR = 8
+
+
+def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None:
+    """Each setting on a line of its own, the best on top."""
+    sign = -1 if number in study.metrics and number not in LOG_SCALED else 1
+    groups = sorted(study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(group, number)[0], nan=np.inf))
+    with frame(path, _title(study, number), study, height=0.6 + 1.2 * LINE_INCHES * len(groups)) as drawn:
+        (panel,) = drawn.axes
+        for place, group in enumerate(groups):
+            mean, error = _spread(group, number)
+            panel.errorbar(mean, place, xerr=error, color=COLOURS[0], marker="o", markersize=4)
+            if remark := _remarks(group, number):
+                side = panel.get_yaxis_transform()
+                panel.text(0.99, place, remark, transform=side, ha="right", va="center", color="0.4", size="small")
+        panel.set_yticks(range(len(groups)), [plain(group.name(keys)) for group in groups])
+        panel.set(ylim=(len(groups) - 0.5, -0.5), xlabel=number_label(number))
+        _scale(panel, "x", [_spread(group, number)[0] for group in groups])
+
+
+def draw_against_number(path: Path, study: Study, x: str, number: str, keys: list[str]) -> None:
+    """A point for each setting. Those without a value sit on the upper edge."""
+    groups = study.groups(keys)
+    with frame(path, _title(study, number), study) as drawn:
+        (panel,) = drawn.axes
+        for group, look in zip(groups, looks(groups, keys), strict=True):
+            look = look | {"linestyle": "", "markersize": 5}
+            _draw_points(panel, [_spread(group, x)[0]], [group], number, look)
+            drawn.legend[legend_entry(group.name(keys), _remarks(group, number))] = Line2D([], [], **look)
+        panel.set(xlabel=number_label(x), ylabel=number_label(number))
+        for which, name in ("x", x), ("y", number):
+            _scale(panel, which, [_spread(group, name)[0] for group in groups])
+
+
+def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: list[str]) -> None:
+    """A line for each of the other settings, along a key whose values are numbers or quantities."""
+    positions = study.positions(x)
+    assert positions is not None
+    lines: dict[str, list[Group]] = {}
+    for group in sorted(study.groups(keys), key=lambda group: positions[group.labels[x]]):
+        lines.setdefault(group.name(keys), []).append(group)
+    with frame(path, _title(study, number), study) as drawn:
+        (panel,) = drawn.axes
+        for (name, groups), look in zip(lines.items(), looks([line[0] for line in lines.values()], keys), strict=True):
+            look = look | {"markersize": 4}
+            _draw_points(panel, [positions[group.labels[x]] for group in groups], groups, number, look)
+            missing = any(np.isnan(_spread(group, number)[0]) for group in groups)
+            if entry := legend_entry(name, "hollow: no result" * missing):
+                drawn.legend[entry] = Line2D([], [], **look)
+        _scale(panel, "x", list(positions.values()))
+        _scale(panel, "y", [_spread(group, number)[0] for group in study.groups(keys)])
+        ticks = study.in_order(x)
+        room = max(2, 44 // (2 + max(map(len, ticks))))
+        ticks = ticks[:: -(-len(ticks) // room)]
+        panel.set_xticks([positions[label] for label in ticks], list(map(plain, ticks)))
+        panel.set_xticks([], minor=True)
+        panel.set(xlabel=x.rpartition(".")[2], ylabel=number_label(number))
+
+
+def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str, look: dict[str, Any]) -> None:
+    means, errors = zip(*(_spread(group, number) for group in groups), strict=True)
+    panel.errorbar(xs, means, yerr=np.hstack(errors), elinewidth=0.8, **look)
+    missing = [x for x, mean in zip(xs, means, strict=True) if np.isnan(mean)]
+    on_edge: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white", "transform": panel.get_xaxis_transform(), "clip_on": False}
+    if missing:
+        panel.plot(missing, [1] * len(missing), **(look | on_edge))
+
+
+def _spread(group: Group, number: str) -> tuple[float, np.ndarray]:
+    """The mean over the seeds that have the number, and how far their range reaches below and above it."""
+    values = group.values(number) / unit_of(number)
+    known = values[~np.isnan(values)]
+    if len(known) == 0:
+        return np.nan, np.zeros((2, 1))
+    return known.mean(), np.abs([[known.mean() - known.min()], [known.max() - known.mean()]])
+
+
+def _remarks(group: Group, number: str) -> str:
+    finished = sum(run.outcome.status == "finished" for run in group.runs)
+    missed = finished - np.count_nonzero(~np.isnan(group.values(number))) if number in COSTS_TO_TARGET else 0
+    shortfall = "not reached" if missed == len(group.runs) else f"{missed} of {len(group.runs)} fell short"
+    return ", ".join(filter(None, [group.trouble(), shortfall * bool(missed)]))
+
+
+def _title(study: Study, number: str) -> str:
+    return f"Target: {study.target}" if number in COSTS_TO_TARGET else ""
+
+
+def _scale(panel: Axes, which: str, values: list[float]) -> None:
+    known = [value for value in values if not np.isnan(value)]
+    if known and min(known) > 0 and max(known) > WIDEST_LINEAR * min(known):
+        use_log_scale(panel, which)

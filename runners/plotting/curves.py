@@ -1,0 +1,92 @@
+"""A metric over the course of the runs, against steps, time or MB sent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from runners.labels import LOG_SCALED, metric_label, unit_of
+from runners.plotting.chart import Frame, frame, legend_entry, looks, use_log_scale
+from runners.plotting.run_figures import cost_label
+from runners.plotting.study import Group, Study
+
+# Where the runs' costs differ by more than this factor, a linear axis would hide the cheap ones.
+WIDEST_LINEAR = 20
+
+
+def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, keys: list[str]) -> None:
+    groups = study.groups(keys)
+    seeds = max(len(group.runs) for group in groups)
+    backends = {summary["backend"] for summary in study.summaries}
+    title = f"Mean and range of {seeds} seeds" if seeds > 1 else ""
+    with frame(path, title, study, panels=len(costs)) as drawn:
+        for panel, cost in zip(drawn.axes, costs, strict=True):
+            ends = []
+            for group, look in zip(groups, looks(groups, keys), strict=True):
+                del look["marker"]
+                ends += _draw_group(panel, group, cost, metric, look)
+                if entry := legend_entry(group.name(keys), group.trouble()):
+                    drawn.legend[entry] = Line2D([], [], **look)
+            panel.set_xlabel(cost_label(cost, backends))
+            spent = [end for end in ends if end > 0]
+            if spent and max(spent) > WIDEST_LINEAR * min(spent):
+                use_log_scale(panel, "x")
+        _finish(drawn, study, metric)
+        if metric == "consensus_distance" and "step" in costs:
+            _draw_theory(drawn, drawn.axes[list(costs).index("step")], groups, keys)
+
+
+def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[str, Any]) -> list[float]:
+    """Returns the costs at which its curves end."""
+    whole: list[tuple[np.ndarray, np.ndarray]] = []
+    cut: list[tuple[np.ndarray, np.ndarray]] = []
+    for run in group.runs:
+        if metric in (table := run.outcome.table):
+            curve = table[cost] / unit_of(cost), table[metric]
+            (whole if run.outcome.status == "finished" else cut).append(curve)
+    # A diverged run would drag the mean about, so it is drawn on its own, ending in a cross.
+    for x, y in cut:
+        panel.plot(x, y, **look, marker="x", markevery=[-1], linewidth=0.7)
+    if whole:
+        rows = min(len(x) for x, _ in whole)
+        xs, ys = (np.array([curve[part][:rows] for curve in whole]) for part in (0, 1))
+        panel.plot(xs.mean(0), ys.mean(0), **look, marker="o" * (rows == 1))
+        if len(whole) > 1:
+            panel.fill_between(xs.mean(0), ys.min(0), ys.max(0), color=look["color"], alpha=0.15, linewidth=0)
+    return [x[-1] for x, _ in whole]
+
+
+def _finish(drawn: Frame, study: Study, metric: str) -> None:
+    first = drawn.axes[0]
+    first.set_ylabel(metric_label(metric))
+    curves = [run.outcome.table[metric] for run in study.runs if metric in run.outcome.table]
+    if metric in LOG_SCALED:
+        if any((curve > 0).any() for curve in curves):
+            first.set_yscale("log")
+    elif later := [low for curve in curves if len(curve) > 5 and np.isfinite(low := curve[1:].min())]:
+        # The untrained model lies far below the rest, and would squeeze the differences out of sight.
+        top = max(np.nanmax(curve) for curve in curves if np.isfinite(curve).any())
+        if (span := top - min(later)) > 0:
+            first.set_ylim(min(later) - 0.1 * span, top + 0.08 * span)
+    if study.target is not None and study.target.metric == metric:
+        for panel in drawn.axes:
+            drawn.legend["target"] = panel.axhline(study.target.value, color="0.6", linewidth=0.7, zorder=1)
+
+
+def _draw_theory(drawn: Frame, panel: Axes, groups: list[Group], keys: list[str]) -> None:
+    """For plain gossip, the distance after t steps is at most lambda^t times the first."""
+    limits = panel.get_ylim()
+    for group, look in zip(groups, looks(groups, keys), strict=True):
+        outcomes = [run.outcome for run in group.runs if run.outcome.summary.get("algorithm") == "consensus"]
+        if outcomes:
+            steps = outcomes[0].table["step"]
+            bounds = [each.table["consensus_distance"][0] * each.summary["contraction"] ** steps for each in outcomes]
+            theory: dict[str, Any] = {"linewidth": 2.8, "alpha": 0.25, "zorder": 1}
+            panel.plot(steps, np.mean(bounds, axis=0), color=look["color"], **theory)
+            drawn.legend["theory: \N{GREEK SMALL LETTER LAMDA}\N{MODIFIER LETTER SMALL T}"] = Line2D(
+                [], [], color="k", **theory
+            )
+    panel.set_ylim(limits)

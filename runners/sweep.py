@@ -1,0 +1,99 @@
+"""Simulate every combination of the lists in a scenario's [sweep] table, in parallel."""
+
+import argparse
+import os
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from netsim.errors import InputError
+from runners import console
+from runners.cli import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
+from runners.labels import setting_label
+from runners.scenario.files import find_scenario
+from runners.sweeps.definition import Sweep, load_sweep
+from runners.sweeps.folder import SweepFolder, check_resumable, find_folder
+
+# Writing the index reads every run, so it gets at most this share of the time.
+INDEXING_SHARE = 0.05
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = new_parser("sweep", __doc__)
+    parser.add_argument("sweep", help="a TOML file, or the name of a bundled sweep such as sweeps/topologies")
+    add_set_option(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the sweep's folder (default: a new one in results/)")
+    parser.add_argument("--jobs", type=int, metavar="N", help="the runs at a time (default: one for each core)")
+    parser.add_argument("--resume", action="store_true", help="keep the finished runs in the folder, and do the rest")
+    parser.add_argument("--dry-run", action="store_true", help="check and list the points, but run none")
+    add_device_option(parser)
+    args = parser.parse_args(argv)
+    return exit_status(lambda: _sweep(args))
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    if args.jobs is not None and args.jobs < 1:
+        raise InputError(f"--jobs must be 1 or more, not {args.jobs}")
+    path = find_scenario(args.sweep)
+    sweep, default_name = load_sweep(path, args.overrides), f"{path.stem}-sweep"
+    chosen = None if args.dry_run else find_folder(args.out, default_name, args.resume)
+    if chosen is not None:
+        check_resumable(chosen, sweep)
+
+    # Imported only now, so that bad input is answered at once.
+    from runners.plotting.study import load_study
+    from runners.plotting.tables import as_text, results_table
+    from runners.sweeps.checking import check_points
+
+    check_points(sweep.points, args.device)
+    console.show_rows(
+        {**{key: ", ".join(labels) for key, labels in sweep.axes.items()}, "runs": f"{len(sweep.points):,}"}
+    )
+    if args.dry_run:
+        return SUCCESS
+    folder = SweepFolder(chosen, default_name, sweep)
+    try:
+        _run(sweep, folder, args.jobs or _cores(), args.device)
+    finally:
+        rows = folder.write_index()
+    statuses = Counter(row["status"] for row in rows)
+    replayed = sum(bool(row.get("replayed_from")) for row in rows)
+    print(as_text(results_table(load_study([folder.path]))))
+    console.show_rows(
+        {
+            "runs": ", ".join(f"{count} {status}" for status, count in statuses.items())
+            + (f"; {replayed} timed by replaying a tape" if replayed else ""),
+            "results": str(folder.path),
+            "figures": f"python -m runners.plot {folder.path}",
+        }
+    )
+    return SUCCESS if statuses["finished"] == len(rows) else FAILURE
+
+
+def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
+    from runners.progress import Progress
+    from runners.sweeps.schedule import run_points
+
+    done = sum(map(folder.is_finished, sweep.points))
+    folder.write_index()
+    progress, next_index = Progress(len(sweep.points)), 0.0
+    with progress:
+        progress.advance_to(done)
+        for point, error in run_points(sweep.points, folder, jobs, device):
+            if error is not None:
+                folder.errors[point.folder_name] = error
+                console.show_remarks([], [f"{setting_label(point.labels)} failed: {error}"])
+            done += 1
+            progress.advance_to(done)
+            if (started := time.monotonic()) > next_index:
+                folder.write_index()
+                next_index = started + (time.monotonic() - started) / INDEXING_SHARE
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

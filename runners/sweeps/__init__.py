@@ -1,0 +1,1 @@
+"""Sweeps: the product of some settings, checked, simulated in parallel and tabulated."""

@@ -1,0 +1,143 @@
+"""From a sweep file to its points, each a checked scenario."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from netsim.errors import InputError, suggest
+from runners.labels import setting_label
+from runners.scenario.files import flatten, read_toml
+from runners.scenario.loading import Draft
+from runners.scenario.messages import explain
+from runners.scenario.overrides import Key, Override
+from runners.scenario.schema import MENUS, Scenario
+from runners.sweeps.target import Target
+from runners.workloads.kinds import TASK_KINDS
+
+MOST_POINTS = 10_000
+LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class Point:
+    labels: dict[str, str]
+    """The value of each swept key, as text."""
+    scenario: Scenario
+
+    @property
+    def folder_name(self) -> str:
+        """Depends on this point alone, so that a sweep can be resumed with longer lists."""
+        readable = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.") for label in self.labels.values())
+        digest = hashlib.sha256(repr(sorted(self.labels.items())).encode()).hexdigest()
+        return f"{readable[:LONGEST_NAME] or 'run'}_{digest[:6]}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    axes: dict[str, list[str]]
+    """The labels of each swept key's values, in the file's order."""
+    points: list[Point]
+    target: Target | None
+
+
+@contextmanager
+def blaming(labels: dict[str, str]) -> Iterator[None]:
+    """Adds the point to the message of any bad input."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} (at the point {setting_label(labels)})" if labels else str(error)) from None
+
+
+def load_sweep(path: Path, typed: Sequence[str]) -> Sweep:
+    document = read_toml(path)
+    lists, overrides = _take_lists(path, document, [Override.parse(text) for text in typed])
+    for override in overrides:
+        if override.key[0] == "target":
+            override.apply(document)
+    target = _check_target(path, document.get("target"))
+    if (count := math.prod(map(len, lists.values()))) > MOST_POINTS:
+        raise InputError(f"{path}: [sweep] has {count:,} points, and the limit is {MOST_POINTS:,}; shorten its lists")
+    axes = {key: _label_values(path, key, values) for key, values in lists.items()}
+    points = []
+    for choice in itertools.product(*(range(len(values)) for values in lists.values())):
+        labels = {key: axes[key][index] for key, index in zip(lists, choice, strict=True)}
+        swept = [Override(_split(key), lists[key][index], swept=True) for key, index in zip(lists, choice, strict=True)]
+        # Whole tables go first, so that single keys can then be set in them.
+        in_order = sorted([*overrides, *swept], key=lambda override: len(override.key))
+        with blaming(labels):
+            points.append(Point(labels, Draft(path, document, in_order).check()))
+    if target is not None:
+        _check_metric(path, target.metric, points)
+    return Sweep(axes, points, target)
+
+
+def _split(dotted: str) -> Key:
+    return tuple(dotted.split("."))
+
+
+def _take_lists(
+    path: Path, document: dict[str, Any], overrides: list[Override]
+) -> tuple[dict[str, list[Any]], list[Override]]:
+    """`--set sweep.KEY=[...]` sets a list, and `--set KEY=...` fixes a key that the file sweeps."""
+    table = document.pop("sweep", {})
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: sweep: expected a table of lists; write [sweep], and below it seed = [0, 1, 2]")
+    lists, others = flatten(table), []
+    for override in overrides:
+        if override.key == ("sweep",):
+            lists = flatten(override.value) if isinstance(override.value, dict) else {}
+        elif override.key[0] == "sweep":
+            lists[".".join(override.key[1:]).replace('"', "")] = override.value
+        else:
+            lists.pop(".".join(override.key), None)
+            others.append(override)
+    lists = {key: values for key, values in lists.items() if values is not None}
+    for key, values in lists.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{path}: [sweep] {key}: expected a list of one value or more, got {values!r}")
+    if not table and not lists:
+        raise InputError(f"{path} sweeps nothing; add a [sweep] table of lists, or --set 'sweep.seed=[0, 1, 2]'")
+    return lists, others
+
+
+def _label_values(path: Path, key: str, values: list[Any]) -> list[str]:
+    labels = [_label_table(key, value, values) if isinstance(value, dict) else setting_label(value) for value in values]
+    if repeated := [label for index, label in enumerate(labels) if labels.index(label) < index]:
+        raise InputError(f"{path}: [sweep] {key}: lists {repeated[0]} twice; remove one")
+    return labels
+
+
+def _label_table(key: str, table: dict[str, Any], values: list[Any]) -> str:
+    """Its name, and whatever tells it from other tables of that name."""
+    selector = MENUS[key].selector if key in MENUS else "name"
+    namesakes = [other for other in values if isinstance(other, dict) and other.get(selector) == table.get(selector)]
+    distinct = {name: value for name, value in table.items() if any(other.get(name) != value for other in namesakes)}
+    return f"{table.get(selector, '')} {setting_label(distinct)}".strip() or "default"
+
+
+def _check_target(path: Path, table: object) -> Target | None:
+    if table is None:
+        return None
+    if not isinstance(table, dict) or not {"metric", "value"} <= table.keys():
+        raise InputError(f'{path}: [target]: needs a metric and a value, such as metric = "test_ap" and value = 0.95')
+    try:
+        return Target.model_validate(table)
+    except ValidationError as error:
+        key, message = explain(error, Target, ("target",))
+        raise InputError(f"{path}: {'.'.join(key)}: {message}") from None
+
+
+def _check_metric(path: Path, metric: str, points: list[Point]) -> None:
+    for point in points:
+        algorithm = point.scenario.algorithm
+        if metric not in (known := TASK_KINDS[algorithm.task_kind].metrics):
+            raise InputError(f"{path}: target.metric: {algorithm.name} reports no {metric!r}; {suggest(metric, known)}")

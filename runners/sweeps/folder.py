@@ -1,0 +1,94 @@
+"""A sweep's folder: a run folder for each point, sweep.json to index them and sweep.csv to list their results."""
+
+import itertools
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from netsim.errors import InputError
+from runners.results import (
+    FORMAT_VERSION,
+    RUN_FILES,
+    SUMMARY,
+    RunFolder,
+    new_folder,
+    numbered_folders,
+    replacing,
+    write_csv,
+    writing,
+)
+from runners.scenario.files import flatten
+from runners.sweeps.definition import Point, Sweep
+from runners.sweeps.outcomes import INDEX, TABLE, outcome_of
+from runners.sweeps.target import COSTS_TO_TARGET
+
+
+def find_folder(asked: Path | None, default_name: str, resume: bool) -> Path | None:
+    """The folder to use, or None for a new one under results/."""
+    if asked is None:
+        existing = list(itertools.takewhile(Path.exists, numbered_folders(default_name)))
+        return existing[-1] if resume and existing else None
+    if asked.exists() and not asked.is_dir():
+        raise InputError(f"--out {asked} is a file; name a folder")
+    if not resume and ((asked / INDEX).exists() or (asked / TABLE).exists()):
+        raise InputError(f"--out {asked} already holds a sweep; add --resume, or choose another folder")
+    return asked
+
+
+def check_resumable(path: Path, sweep: Sweep) -> None:
+    """Finished runs are kept, so they must be runs of this very sweep."""
+    for point in sweep.points:
+        if (path / point.folder_name / SUMMARY).exists():
+            old = RunFolder(path / point.folder_name).read_scenario()
+            new = flatten(tomllib.loads(point.scenario.to_toml()))
+            if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+                raise InputError(
+                    f"{path / point.folder_name} was run with another {', '.join(changed)}; "
+                    "undo that change, or choose another --out"
+                )
+
+
+class SweepFolder:
+    def __init__(self, path: Path | None, default_name: str, sweep: Sweep) -> None:
+        self.path = path or new_folder(default_name)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        self.errors: dict[str, str] = {}
+        self._sweep = sweep
+
+    def path_of(self, point: Point) -> Path:
+        return self.path / point.folder_name
+
+    def is_finished(self, point: Point) -> bool:
+        return (self.path_of(point) / SUMMARY).exists()
+
+    def prepare(self, point: Point) -> Path:
+        """Clears away an unfinished attempt, and leaves the point's scenario."""
+        path = self.path_of(point)
+        with writing(path):
+            path.mkdir(exist_ok=True)
+            for name in RUN_FILES:
+                (path / name).unlink(missing_ok=True)
+        RunFolder(path).write_scenario(point.scenario.to_toml())
+        return path
+
+    def write_index(self) -> list[dict[str, Any]]:
+        """Writes sweep.json and sweep.csv as things stand, and returns the rows of the latter."""
+        target = self._sweep.target
+        runs = [
+            {"folder": point.folder_name, "labels": point.labels, "error": self.errors.get(point.folder_name)}
+            for point in self._sweep.points
+        ]
+        index = {"axes": self._sweep.axes, "target": target and target.model_dump(), "runs": runs}
+        RunFolder(self.path).write_text(INDEX, json.dumps({"format_version": FORMAT_VERSION, **index}, indent=1))
+        rows = []
+        for point in self._sweep.points:
+            outcome = outcome_of(RunFolder(self.path_of(point)), self.errors.get(point.folder_name), target)
+            rows.append(point.labels | {"status": outcome.status, **outcome.numbers, **outcome.details})
+        numbers_last = ["reached_target", *COSTS_TO_TARGET] if target else []
+        last = [*numbers_last, "diverged_at_step", "model_sha256", "replayed_from", "error", "folder"]
+        columns = [*dict.fromkeys(column for row in rows for column in row if column not in last), *last]
+        with replacing(self.path / TABLE) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+            write_csv([columns, *([row.get(column) for column in columns] for row in rows)], file)
+        return rows

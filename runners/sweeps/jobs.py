@@ -1,0 +1,85 @@
+"""What a worker does for one point: train it, or time another point's tape on this point's hardware.
+
+The point's folder already holds its scenario.toml.
+"""
+
+import contextlib
+import os
+import shutil
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from netsim.backends.simulated import Simulation
+from netsim.backends.tape import replay
+from netsim.errors import DeadlockError, InputError
+from runners.accounting import summarise_account
+from runners.devices import DeviceRequest
+from runners.experiment import mixing_for
+from runners.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder, replacing
+from runners.scenario.loading import load_scenario
+from runners.simulation import Hardware, SimulatedRun
+
+
+def train_point(path: Path, device: str, taped: bool) -> str | None:
+    def train() -> None:
+        run = SimulatedRun(load_scenario(path / SCENARIO), DeviceRequest(device))
+        run.show_plan()
+        (run.train_and_tape if taped else run.train)(RunFolder(path))
+
+    return _attempt(path, train)
+
+
+def replay_point(path: Path, source: Path) -> str | None:
+    return _attempt(path, lambda: _retime(RunFolder(path), RunFolder(source)))
+
+
+def _attempt(path: Path, action: Callable[[], None]) -> str | None:
+    """Logs all output in the point's folder, and returns what went wrong."""
+    with (
+        (path / LOG).open("w", encoding="utf-8") as log,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+    ):
+        try:
+            action()
+        except (InputError, DeadlockError) as error:
+            print(f"error: {error}")
+            return str(error)
+        except Exception as error:
+            traceback.print_exc()
+            return f"{type(error).__name__}: {error}"
+    return None if (path / SUMMARY).exists() else f"it left no results; see {LOG}"
+
+
+def _retime(folder: RunFolder, source: RunFolder) -> None:
+    from runners.plotting.run_figures import draw_convergence
+
+    scenario = load_scenario(folder.path / SCENARIO)
+    hardware = Hardware.of(scenario, mixing_for(scenario))
+    simulation = Simulation(*hardware)
+    with (source.path / TAPE).open("rb") as tape:
+        times = [float(observation.time_s) for observation in replay(tape, simulation)]
+    header, *rows = (line.split(",") for line in (source.path / METRICS).read_text().splitlines())
+    if len(rows) != len(times):
+        raise InputError(f"{source.path}: {TAPE} and {METRICS} disagree; delete that folder and resume")
+    for row, time in zip(rows, times, strict=True):
+        row[header.index("time_s")] = repr(time)
+    folder.write_text(METRICS, "".join(",".join(row) + "\n" for row in [header, *rows]))
+    for name in TIMELESS_FILES:
+        if (source.path / name).exists():
+            _link_or_copy(source.path / name, folder.path / name)
+    summary = source.read_summary() | summarise_account(simulation.account())
+    summary |= {"time_s": times[-1], "network_notes": hardware.notes, "replayed_from": source.path.name}
+    draw_convergence(folder, summary)
+    folder.write_summary(summary)
+    print(f"timed by replaying the tape of {source.path.name}")
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    """A link, so that a hundred networks do not cost a hundred models. Result files are replaced, never edited."""
+    with replacing(target) as temporary:
+        try:
+            os.link(source, temporary)
+        except OSError:
+            shutil.copyfile(source, temporary)

@@ -1,0 +1,50 @@
+"""Which points of a sweep are trained, and which are timed from the tape of one that differs only in hardware."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from netsim.hardware import ComputeModel, NetworkModel
+from runners.results import TAPE
+from runners.sweeps.definition import Point
+from runners.sweeps.folder import SweepFolder
+from runners.sweeps.jobs import replay_point, train_point
+from runners.sweeps.workers import Job, Workers
+
+
+def run_points(points: list[Point], folder: SweepFolder, jobs: int, device: str) -> Iterator[tuple[Point, str | None]]:
+    """Runs those that are not finished. Yields each, with its error if it failed, as it ends."""
+    with Workers(jobs) as workers:
+        waiting: dict[str, list[Point]] = {}
+
+        def train(point: Point, taped: bool) -> None:
+            workers.queue.append(Job(train_point, (folder.prepare(point), device, taped), point))
+
+        def follow(source: Path, followers: list[Point]) -> None:
+            for point in followers:
+                if (source / TAPE).exists():
+                    workers.queue.append(Job(replay_point, (folder.prepare(point), source), point))
+                else:
+                    train(point, taped=False)
+
+        for group in _group_by_numbers(points):
+            to_do = [point for point in group if not folder.is_finished(point)]
+            finished = [folder.path_of(point) for point in group if folder.is_finished(point)]
+            if taped := [path for path in finished if (path / TAPE).exists()]:
+                follow(taped[0], to_do)
+            elif to_do:
+                train(to_do[0], taped=len(to_do) > 1)
+                waiting[to_do[0].folder_name] = to_do[1:]
+        for point, error in workers.results():
+            source = folder.path_of(point)
+            if error is not None:
+                (source / TAPE).unlink(missing_ok=True)
+            follow(source, waiting.pop(point.folder_name, []))
+            yield point, error
+
+
+def _group_by_numbers(points: list[Point]) -> list[list[Point]]:
+    same_hardware = {"network": NetworkModel(), "compute": ComputeModel()}
+    groups: dict[str, list[Point]] = {}
+    for point in points:
+        groups.setdefault(point.scenario.model_copy(update=same_hardware).to_toml(), []).append(point)
+    return list(groups.values())
