@@ -109,6 +109,24 @@ def shuffle(sets: ActiveSets, lane: int) -> None:
 
 
 @inlined
+def prefetch_rows(data: Rows, rows: NDArray[np.uint32], at: int, size: int) -> None:
+    if at + 2 * LOOKAHEAD < size:
+        prefetch(data.starts, rows[at + 2 * LOOKAHEAD])
+        prefetch(data.squared_norms, rows[at + 2 * LOOKAHEAD])
+        prefetch(data.features, data.starts[rows[at + LOOKAHEAD]])
+        prefetch(data.values, data.starts[rows[at + LOOKAHEAD]])
+
+
+@inlined
+def product(data: Rows, row: np.uint32, v: NDArray[np.float32], lane: int, l1: np.float32) -> np.float32:
+    """w . x for one row and one lane."""
+    total = np.float32(0)
+    for entry in range(data.starts[row], data.starts[row + np.uint32(1)]):
+        total += data.values[entry] * shrink(v[data.features[entry], np.uint64(lane)], l1)
+    return total
+
+
+@inlined
 def sweep(data: Rows, objective: Objective, sets: ActiveSets, lane: int, slack: float) -> tuple[float, int]:
     """Update each active row once. Returns the largest violation met, and the entries read."""
     rows, duals, size = sets.rows[lane], sets.duals[lane], sets.sizes[lane]
@@ -116,20 +134,13 @@ def sweep(data: Rows, objective: Objective, sets: ActiveSets, lane: int, slack: 
     zero, one = np.float32(0), np.float32(1)
     worst, kept, entries = 0.0, 0, 0
     for at in range(size):
-        if at + 2 * LOOKAHEAD < size:
-            prefetch(data.starts, rows[at + 2 * LOOKAHEAD])
-            prefetch(data.squared_norms, rows[at + 2 * LOOKAHEAD])
-            prefetch(data.features, data.starts[rows[at + LOOKAHEAD]])
-            prefetch(data.values, data.starts[rows[at + LOOKAHEAD]])
+        prefetch_rows(data, rows, at, size)
         row = rows[at]
         first, end = data.starts[row], data.starts[row + np.uint32(1)]
-        product = zero
-        for entry in range(first, end):
-            product += data.values[entry] * shrink(v[data.features[entry], column], objective.l1)
         entries += np.int64(end - first)  # type: ignore[assignment]
 
         sign, dual = np.copysign(one, duals[at]), abs(duals[at])
-        gradient = sign * (product + bias) - one + dual * objective.ridge
+        gradient = sign * (product(data, row, v, lane, objective.l1) + bias) - one + dual * objective.ridge
         curvature = data.squared_norms[row] + one + objective.ridge
         updated = min(max(dual - gradient / curvature, zero), objective.ceiling)
         if updated != dual:

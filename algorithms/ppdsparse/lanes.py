@@ -18,18 +18,18 @@ INT32 = ir.IntType(32)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Without its runtime, Numba counts no references, which threads that share arrays would contend for.
+BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
 
 def kernel(function: F) -> F:
-    """Compile a function that allocates nothing.
-
-    Without Numba's runtime it counts no references, which threads that share arrays would contend for.
-    """
-    return cast(F, njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    """Compile a function that allocates nothing."""
+    return cast(F, njit(cache=True, nogil=True, **BARE)(function))
 
 
 def inlined(function: F) -> F:
     """Compile a small part of a kernel into its callers."""
-    return cast(F, njit(error_model="numpy", _nrt=False, forceinline=True)(function))
+    return cast(F, njit(forceinline=True, **BARE)(function))
 
 
 def instruction(function: Callable[..., Any]) -> Callable[..., Any]:

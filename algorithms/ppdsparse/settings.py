@@ -17,8 +17,8 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, sampled_rounds=2, min_added=300, slack=0.05),
-    "fast": Preset(tolerance=0.1, sweeps=2, rounds=4, sampled_rounds=2, min_added=100, slack=0.0),
+    "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, sampled_rounds=2, min_added=300, slack=0.2),
+    "fast": Preset(tolerance=0.1, sweeps=4, rounds=4, sampled_rounds=2, min_added=100, slack=0.1),
 }
 
 

@@ -72,11 +72,17 @@ def offer(lists: Shortlists, lane: int, row: int, score: float) -> None:
         lists.sizes[lane] = wanted
 
 
+@inlined
+def close(lists: Shortlists, lane: int) -> int:
+    """Cut a lane's list down to the rows wanted, and return its length."""
+    if lists.sizes[lane] > lists.wanted[lane]:
+        trim(lists.rows[lane], lists.scores[lane], lists.sizes[lane], lists.wanted[lane])
+        lists.sizes[lane] = lists.wanted[lane]
+    return int(lists.sizes[lane])
+
+
 @kernel
 def admit(lists: Shortlists, sets: ActiveSets) -> None:
     for lane in range(LANES):
-        size, wanted = lists.sizes[lane], lists.wanted[lane]
-        if size > wanted:
-            trim(lists.rows[lane], lists.scores[lane], size, wanted)
-        for at in range(min(size, wanted)):
+        for at in range(close(lists, lane)):
             activate(sets, lane, lists.rows[lane, at], -1.0)

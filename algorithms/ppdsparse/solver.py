@@ -19,7 +19,7 @@ from algorithms.ppdsparse.active_set import (
 from algorithms.ppdsparse.lanes import LANES
 from algorithms.ppdsparse.model import kernel_arrays
 from algorithms.ppdsparse.problem import Block, BlockResult, Problem, used_columns
-from algorithms.ppdsparse.searches import Columns, exact_search, sampled_search
+from algorithms.ppdsparse.searches import Columns, exact_search, keep_violators, sampled_search
 from algorithms.ppdsparse.settings import PRESETS, PPDSparseSettings
 from algorithms.ppdsparse.shortlist import Shortlists, admit, allocate_shortlists, open_shortlists
 from algorithms.ppdsparse.weights import sparse_weights
@@ -28,11 +28,14 @@ from netsim.seeding import random_stream
 
 # FLOP-equivalents for each thing that the kernels count, fitted to measured time at 10 GFLOP/s.
 SWEPT_ROW = 200
-SWEPT_ENTRY = 25
+SWEPT_ENTRY = 15
 SCANNED_ENTRY = 12
 OFFERED_ROW = 200
-INDEX_ENTRY = 30
-EXTRACTED_FEATURE = 100
+INDEX_ENTRY = 25
+EXTRACTED_FEATURE = 110
+# Each costs more as a block's weights outgrow the caches: twice as much at this many features.
+FEATURES_TO_DOUBLE = 150_000
+MAX_SLOWDOWN = 4
 
 SAMPLED_FROM_SPREAD = 2000  # measured by benchmarks/ppdsparse_searches.py
 MAX_VALUE = 1e15  # the squares of a row must add up within float32
@@ -87,6 +90,8 @@ class PPDSparseProblem(Problem):
             self.index = Columns(starts.view(np.uint64), indices, values)
 
         self.random_keys = random_stream(seed, "ppdsparse").integers(2**64, size=len(self.positives), dtype=np.uint64)
+        self.row_work: int = SWEPT_ROW + SWEPT_ENTRY * matrix.nnz // matrix.shape[0]
+        self.slowdown = min(1 + len(self.original_features) / FEATURES_TO_DOUBLE, MAX_SLOWDOWN)
         self.blocks = [Block(group, self.estimate_cost(group)) for group in self.group_labels(LANES)]
         self.idle_workspaces: deque[Workspace] = deque()  # as many as there were solves at once
 
@@ -94,8 +99,8 @@ class PPDSparseProblem(Problem):
         rows, entries = len(self.original_rows), len(self.data.values)
         rounds = min(self.preset.rounds, 6)
         active = np.minimum(rows, 40 * (1 + self.positives[labels]) ** 0.7).sum()
-        sweeping = self.preset.sweeps**0.7 * active * (SWEPT_ROW + SWEPT_ENTRY * entries / rows)
-        return float(rounds * sweeping + (rounds - 1) * SCANNED_ENTRY * entries)
+        sweeping = self.preset.sweeps**0.7 * active * self.row_work
+        return float(self.slowdown * (rounds * sweeping + (rounds - 1) * SCANNED_ENTRY * entries))
 
     def warm_up(self) -> None:
         settings = self.settings.model_copy(update={"search": self.search, "preset": "fast"})
@@ -110,12 +115,12 @@ class PPDSparseProblem(Problem):
         work = self.optimise(labels, space)
         result = self.extract(labels, space.sets)
         self.idle_workspaces.append(space)
-        return result, float(work + EXTRACTED_FEATURE * len(self.original_features))
+        return result, self.slowdown * (work + EXTRACTED_FEATURE * len(self.original_features))
 
     def allocate_workspace(self) -> Workspace:
         rows = len(self.original_rows)
         sets = allocate_active_sets(rows, len(self.original_features))
-        return Workspace(sets, allocate_shortlists(rows), np.zeros(rows, np.float32), np.empty(rows, np.uint32))
+        return Workspace(sets, allocate_shortlists(rows), np.zeros(rows, np.float32), np.empty(rows + 1, np.uint32))
 
     def optimise(self, labels: NDArray[np.int32], space: Workspace) -> int:
         """Leave the labels' solutions in the workspace, and return the work done."""
@@ -150,7 +155,8 @@ class PPDSparseProblem(Problem):
         weights = sparse_weights(space.sets.v, self.objective.l1, prune=0.0)
         open_shortlists(space.lists, space.sets, self.preset.min_added, 0.0)
         entries = sampled_search(self.index, weights, *space)
-        return INDEX_ENTRY * entries + EXTRACTED_FEATURE * len(self.original_features)
+        scored = keep_violators(self.data, self.objective.l1, space.sets, space.lists, self.tolerance - 1)
+        return INDEX_ENTRY * entries + self.row_work * scored + EXTRACTED_FEATURE * len(self.original_features)
 
     def extract(self, labels: NDArray[np.int32], sets: ActiveSets) -> BlockResult:
         used = len(labels)

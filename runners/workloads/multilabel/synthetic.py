@@ -41,7 +41,7 @@ def power_law(random: np.random.Generator, count: int, exponent: float, shape: t
     """Draws from range(count), where r has a probability near (r + 1)^-exponent. The exponent is below 1."""
     rise = 1 - exponent
     ranks = (1 + random.random(shape) * ((count + 1) ** rise - 1)) ** (1 / rise) - 1
-    return np.minimum(ranks, count - 1).astype(np.int32)
+    return np.asarray(np.minimum(ranks, count - 1), np.int32)
 
 
 def draw_rows(random: np.random.Generator, rows: int, features: int, topics: NDArray[np.int32], words: int) -> Split:
