@@ -75,6 +75,7 @@ SPEED = Dimension(
     example="10 GFLOP/s",
     zero=False,
 )
+SIZE = Dimension(_with_prefixes("B", "1"), {}, example="45 MB", zero=False)
 
 _as_written = PlainSerializer(lambda quantity: quantity.text, return_type=str)
 Seconds = Annotated[float, PlainValidator(TIME.parse), _as_written]

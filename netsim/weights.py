@@ -46,20 +46,25 @@ def optimal(edges: sparse.coo_array) -> sparse.csr_array:
     """The symmetric weights with the smallest lambda, by a semidefinite program. Some may be negative."""
     import cvxpy as cp
     from scipy import sparse
+    from scipy.sparse.csgraph import depth_first_tree
     from threadpoolctl import threadpool_limits
 
-    size, upper = edges.shape[0], sparse.triu(edges)
-    identity = sparse.eye_array(size, format="csc")
-    incidence = identity[:, upper.row] - identity[:, upper.col]
-    # Column e is the Laplacian of edge e alone, flattened.
-    laplacians = sparse.hstack([sparse.kron(incidence[:, [e]], incidence[:, [e]]) for e in range(upper.nnz)])
-    shares, modulus = cp.Variable(upper.nnz), cp.Variable()
-    centred = np.eye(size) - 1 / size - cp.reshape(laplacians @ shares, (size, size), order="C")
-    problem = cp.Problem(cp.Minimize(modulus), [centred << modulus * np.eye(size), centred >> -modulus * np.eye(size)])
+    def incidence(graph: sparse.coo_array) -> sparse.csc_array:
+        return identity[:, graph.row] - identity[:, graph.col]
+
+    identity, upper = sparse.eye_array(edges.shape[0], format="csc"), sparse.triu(edges)
+    shares, gap = cp.Variable(upper.nnz), cp.Variable()
+    laplacian = incidence(upper) @ cp.diag(shares) @ incidence(upper).T  # type: ignore[attr-defined]
+    # A spanning tree's edges span the vectors of mean zero. Unlike taking out the mean, they keep the program sparse.
+    basis = incidence(depth_first_tree(edges.tocsr(), 0).tocoo())
+    bounds = [basis.T @ laplacian @ basis >> gap * (basis.T @ basis), laplacian << (2 - gap) * identity]
     with threadpool_limits(1), warnings.catch_warnings():
         # A solution that is short of the last digits still mixes, and its gap is computed from the weights.
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        problem.solve(solver=cp.SCS, eps=1e-7, max_iters=5000)
+        # Merging cliques can take minutes, on a tree for one.
+        cp.Problem(cp.Maximize(gap), bounds).solve(
+            cp.CLARABEL, max_threads=1, chordal_decomposition_merge_method="none"
+        )
     best = sparse.csr_array((np.round(np.asarray(shares.value), 7), (upper.row, upper.col)), shape=edges.shape)
     return _weighted(edges, (best + best.T)[edges.row, edges.col])
 
@@ -95,3 +100,11 @@ def weigh(adjacency: sparse.csr_array, rule: str) -> sparse.csr_array:
     ]
     places = np.argsort(order)
     return sparse.csr_array(sparse.block_diag(blocks))[places][:, places]
+
+
+def equal_shares(incoming: sparse.sparray) -> sparse.csr_array:
+    """For a directed graph. Rows sum to 1; columns do only where the graph is balanced enough."""
+    from scipy import sparse
+
+    heard = incoming + sparse.eye_array(incoming.shape[0])
+    return sparse.diags_array(1 / heard.sum(axis=1)) @ heard

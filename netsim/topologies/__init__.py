@@ -1,7 +1,7 @@
 """Graphs of who averages with whom. Nodes are the ranks 0 to K - 1."""
 
 from netsim.options import by_name
-from netsim.topologies import drawn, scheduled, shapes
+from netsim.topologies import drawn, from_files, scheduled, shapes
 from netsim.topologies.base import Topology
 
 __all__ = ["TOPOLOGIES", "Topology"]
@@ -24,4 +24,6 @@ TOPOLOGIES: dict[str, type[Topology]] = by_name(
     scheduled.OnePeerExponential,
     scheduled.BaseGraph,
     scheduled.RandomMatching,
+    from_files.GraphFromFile,
+    from_files.MatrixFromFile,
 )

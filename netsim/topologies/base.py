@@ -90,7 +90,7 @@ class MayBeDisconnected(Topology):
     allow_disconnected: bool = False
     """Run even if some nodes never hear of others. The spectral gap is then 0."""
 
-    def _check_connected(self, graph: nx.Graph, subject: str, mend: str) -> list[str]:
+    def _check_connected(self, graph: nx.Graph, subject: object, mend: str) -> list[str]:
         """The notes on a graph that may run."""
         from netsim.components import describe_components
 

@@ -1,0 +1,77 @@
+"""GraphML and GML, through networkx, with checks for what it would pass over in silence."""
+
+import io
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from xml.parsers import expat
+
+import networkx as nx
+
+from netsim.errors import InputError
+from netsim.graph_files.listing import Edge, Listing, node_id
+
+GML_START = re.compile(r"^[^#\n\"]*?\bgraph\s*\[", re.MULTILINE)
+# networkx lets many kinds of error through on a damaged file.
+_DAMAGE = nx.NetworkXError, ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError
+
+
+def read_graphml(raw: bytes, path: Path) -> Listing:
+    elements = _count_elements(raw, path)
+    if elements["graph"] != 1:
+        raise InputError(f"{path}: expected GraphML with one <graph>, found {elements['graph']}; export a single graph")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            graph = nx.read_graphml(io.BytesIO(raw), force_multigraph=True)
+    except _DAMAGE as error:
+        raise InputError(f"{path}: broken GraphML ({error})") from None
+    if len(graph) != elements["node"]:
+        raise InputError(
+            f"{path}: declares {elements['node']} nodes but names {len(graph)}. "
+            "Give each <node> its own id, and let edges join only declared nodes"
+        )
+    return _listing(graph, {node: node_id(node) for node in graph}, path)
+
+
+def _count_elements(raw: bytes, path: Path) -> Counter[str]:
+    def refuse_entity(name: str, *_: object) -> None:
+        raise InputError(f"{path}: declares the XML entity {name!r}. Entities can grow without bound; write it out")
+
+    elements: Counter[str] = Counter()
+    parser = expat.ParserCreate()
+    parser.EntityDeclHandler = refuse_entity
+    parser.StartElementHandler = lambda name, _: elements.update([name.rpartition(":")[2]])
+    try:
+        parser.Parse(raw, True)
+    except InputError:
+        raise
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        raise InputError(f"{path}: broken XML ({error})") from None
+    return elements
+
+
+def read_gml(text: str, path: Path) -> Listing:
+    # Files with parallel edges seldom say so, and labels often repeat.
+    text = GML_START.sub(r"\g<0> multigraph 1 ", text, count=1)
+    try:
+        graph = nx.parse_gml(text, label="id")
+    except _DAMAGE as error:
+        raise InputError(f"{path}: broken GML ({error})") from None
+    # networkx writes a node's own number as its label, and its place in the file as its id.
+    labels = {node: node_id(label) for node, label in graph.nodes(data="label")}
+    numbered = len({label for label in labels.values() if isinstance(label, int)}) == len(graph)
+    return _listing(graph, labels if numbered else {node: node_id(node) for node in graph}, path)
+
+
+def _listing(graph: nx.MultiGraph, ids: dict[Any, int | str], path: Path) -> Listing:
+    if len(set(ids.values())) < len(ids):
+        raise InputError(f"{path}: two nodes have ids that are the same number, such as 7 and 07; rename one")
+    node_default, edge_default = (graph.graph.get(key, {}) for key in ("node_default", "edge_default"))
+    return Listing(
+        {ids[node]: node_default | attributes for node, attributes in graph.nodes(data=True)},
+        [Edge(ids[a], ids[b], edge_default | given, f"edge {a} - {b}") for a, b, given in graph.edges(data=True)],
+        graph.is_directed(),
+    )

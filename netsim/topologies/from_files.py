@@ -1,0 +1,111 @@
+"""The user's own graph or matrix. The file decides the node count."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationInfo, model_validator
+
+from netsim.errors import InputError
+from netsim.options import ExistingPath, locate_in, must_exist
+from netsim.topologies.base import MayBeDisconnected
+
+if TYPE_CHECKING:
+    from netsim.mixing import Mixing
+
+
+class FromFile(MayBeDisconnected):
+    path: ExistingPath
+    """The file. A relative path starts at the scenario's folder."""
+
+    @classmethod
+    @abstractmethod
+    def _facts(cls, path: Path) -> dict[str, Any]:
+        """The options that the file decides where the scenario does not: `nodes`, at least."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _consult_file(cls, table: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if "path" not in table:
+            raise ValueError(f'kind = "{cls.name}" needs a file: add path = "..."')
+        if not isinstance(table["path"], str | Path) or table["path"] == "":
+            return table
+        path = must_exist(locate_in((info.context or {}).get("path", [Path.cwd()]), table["path"]))
+        facts = cls._facts(path)
+        if table.get("nodes", nodes := facts["nodes"]) != nodes:
+            raise ValueError(
+                f"{path} has {nodes} nodes, not {table['nodes']!r}. Leave topology.nodes out (--set topology.nodes=), "
+                f"and under MPI start {nodes} ranks"
+            )
+        return facts | table
+
+
+class GraphFromFile(FromFile):
+    """A graph in GraphML or GML, or a list of edges."""
+
+    name = "file"
+
+    directed: bool = False
+    """Whether an edge carries values only from its source to its target. If left out, as the file says."""
+
+    @classmethod
+    def _facts(cls, path: Path) -> dict[str, Any]:
+        from netsim.graph_files.graphs import read_graph
+
+        file = read_graph(path)
+        return {"nodes": len(file.graph), "directed": file.directed}
+
+    def _has_own_weights(self) -> bool:
+        return self.directed
+
+    def mixing(self, seed: int) -> Mixing:
+        import networkx as nx
+
+        from netsim.graph_files.graphs import read_graph
+        from netsim.mixing import Mixing
+        from netsim.weights import equal_shares
+
+        file = read_graph(self.path)
+        if not self.directed:
+            return self._weighted(file.graph, file.notes + self._check_connected(file.graph, self.path, "Join them"))
+        arcs = nx.DiGraph()
+        arcs.add_nodes_from(file.graph.nodes(data=True))
+        arcs.add_edges_from(file.arcs)
+        notes = file.notes + self._check_connected(arcs, self.path, "Join them, set topology.directed = false")
+        notes.append(f"{self.path.name}: directed, so a node weighs its own value and all that it receives alike")
+        return Mixing([equal_shares(nx.to_scipy_sparse_array(arcs).T)], notes, file.graph)
+
+
+class MatrixFromFile(FromFile):
+    """A mixing matrix in CSV or .npy. Row i holds the weights with which node i averages, and sums to 1."""
+
+    name = "matrix"
+
+    @classmethod
+    def _facts(cls, path: Path) -> dict[str, Any]:
+        from netsim.graph_files.matrices import read_matrix
+
+        return {"nodes": len(read_matrix(path)[0])}
+
+    def _has_own_weights(self) -> bool:
+        return True
+
+    def mixing(self, seed: int) -> Mixing:
+        import networkx as nx
+
+        from netsim.graph_files.matrices import read_matrix
+        from netsim.mixing import Mixing
+
+        matrix, notes = read_matrix(self.path)
+        pattern = matrix != 0
+        graph = nx.from_numpy_array(pattern, create_using=nx.Graph if (pattern == pattern.T).all() else nx.DiGraph)
+        disconnected = self._check_connected(graph, self.path, "Join them")
+        mixing = Mixing([matrix], notes + disconnected)
+        if not disconnected and mixing.spectral_gap <= 0:
+            raise InputError(
+                f"{self.path}: gossip with this matrix never settles, as a second eigenvalue has modulus "
+                f"{mixing.modulus:.6g}. Let the nodes keep more of their own values, as (I + W) / 2 does"
+            )
+        return mixing
