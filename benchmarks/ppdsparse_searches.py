@@ -12,13 +12,12 @@ from scipy.sparse import csr_matrix
 
 from algorithms.ppdsparse.problem import BlockResult
 from algorithms.ppdsparse.settings import PPDSparseSettings
-from algorithms.ppdsparse.solver import PPDSparseProblem, choose_search, spread
+from algorithms.ppdsparse.solver import PPDSparseProblem
 from runners.workloads.multilabel.synthetic import generate
 from runners.workloads.multilabel.tfidf import fit_idf, tfidf
 
-SHAPES = [(20_000, 10_000, 2_000), (150_000, 60_000, 15_000), (500_000, 200_000, 50_000)]
-STOP_WORDS = [0, 300]
-BLOCKS = 6
+CASES = [(20_000, 0), (150_000, 300), (150_000, 0), (500_000, 300), (500_000, 0), (1_500_000, 0)]
+BLOCKS = 4
 
 
 def objectives(problem: PPDSparseProblem, features: csr_matrix, result: BlockResult) -> list[float]:
@@ -45,22 +44,20 @@ def measure(features: csr_matrix, labels: csr_matrix, preset: str, search: str) 
 
 def main() -> None:
     print("ms a label; in brackets, the median objective above the optimum\n")
-    print("| rows | entries | spread | tight exact | tight sampled | fast exact | fast sampled | auto |")
-    print("|---" * 8 + "|")
-    for rows, columns, labels in SHAPES:
-        train, _ = generate(rows, 0, columns, labels, seed=0)
-        for stop_words in STOP_WORDS:
-            counts = train.features[:, stop_words:]
-            features = tfidf(counts, fit_idf(counts))
-            runs = [
-                measure(features, train.labels, preset, search)
-                for preset in ("tight", "fast")
-                for search in ("exact", "sampled")
-            ]
-            optimum = runs[0][1]
-            cells = [f"{ms:.2f} ({np.median(values / optimum - 1):.1%})" for ms, values in runs]
-            cells = [f"{rows:,}", f"{features.nnz:,}", f"{spread(features):,.0f}", *cells, choose_search(features)]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    print("| Rows | Stop words | Entries | tight, exact | tight, sampled | fast, exact | fast, sampled |")
+    print("|---" * 7 + "|")
+    for rows, stop_words in CASES:
+        train, _ = generate(rows, 0, features=rows * 2 // 5, labels=rows // 10, seed=0)
+        counts = train.features[:, stop_words:]
+        features = tfidf(counts, fit_idf(counts))
+        runs = [
+            measure(features, train.labels, preset, search)
+            for preset in ("tight", "fast")
+            for search in ("exact", "sampled")
+        ]
+        optimum = runs[0][1]
+        cells = [f"{ms:.1f} ({np.median(values / optimum - 1):z.1%})" for ms, values in runs]
+        print(f"| {rows:,} | {stop_words} | {features.nnz:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,12 +15,13 @@ from algorithms.ppdsparse.settings import DiSMECSettings
 
 MAX_ITERATIONS = 1000
 TYPICAL_ITERATIONS = 10
-# FLOP-equivalents for each entry of the data in a Newton iteration, fitted to measured time at 10 GFLOP/s.
-NEWTON_ENTRY = 150
+# FLOP-equivalents for each entry and row in a Newton iteration, fitted to measured time at 7 GFLOP/s.
+NEWTON_ENTRY = 30
+NEWTON_ROW = 850
 
 
 class DiSMECProblem(Problem):
-    """A block is one label, as each takes as long as many blocks of PPDSparse."""
+    """A block is one label, as each takes longer than a whole block of PPDSparse."""
 
     def __init__(self, features: Any, labels: Any, settings: DiSMECSettings) -> None:
         super().__init__(features, labels)
@@ -28,7 +29,7 @@ class DiSMECProblem(Problem):
         matrix, self.original_features = used_columns(features)
         self.matrix = matrix.astype(np.float64)
         self.matrix.sort_indices()
-        self.iteration_work = float(NEWTON_ENTRY * (matrix.nnz + matrix.shape[0]))
+        self.iteration_work = float(NEWTON_ENTRY * matrix.nnz + NEWTON_ROW * matrix.shape[0])
         self.blocks = [Block(group, TYPICAL_ITERATIONS * self.iteration_work) for group in self.group_labels(1)]
 
     def warm_up(self) -> None:

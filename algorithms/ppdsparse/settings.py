@@ -11,14 +11,14 @@ class Preset(NamedTuple):
     tolerance: float
     sweeps: int  # at most, in a round
     rounds: int  # at most; a search lies between each two
-    sampled_rounds: int  # how many of the first searches are sampled, under search = "sampled"
     min_added: int  # a search may add this many rows, or as many as are active if that is more
     slack: float  # an idle negative leaves the active set once it is this far outside the margin
+    sampled_from: int  # entries of X at which the sampled search wins, by benchmarks/ppdsparse_searches.py
 
 
 PRESETS = {
-    "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, sampled_rounds=2, min_added=300, slack=0.2),
-    "fast": Preset(tolerance=0.1, sweeps=4, rounds=4, sampled_rounds=2, min_added=100, slack=0.1),
+    "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, min_added=300, slack=0.2, sampled_from=20_000_000),
+    "fast": Preset(tolerance=0.1, sweeps=4, rounds=4, min_added=100, slack=0.1, sampled_from=10_000_000),
 }
 
 
@@ -41,7 +41,7 @@ class PPDSparseSettings(OneVersusAllSettings):
     """The loss on each row's margin."""
 
     search: Literal["auto", "exact", "sampled"] = "auto"
-    """How violating rows are found. `auto` chooses from the data's feature frequencies."""
+    """How violating rows are found. `auto` chooses by the number of non-zero features in the data."""
 
     tolerance: float | None = Field(None, gt=0, lt=1)
     """A label is done when no row violates optimality by more. The preset's value if left out."""

@@ -1,7 +1,7 @@
 """PPDSparse on a block of labels: descend on the active rows, search for violators, and repeat."""
 
 from collections import deque
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from algorithms.ppdsparse.weights import sparse_weights
 from netsim.errors import InputError
 from netsim.seeding import random_stream
 
-# FLOP-equivalents for each thing that the kernels count, fitted to measured time at 10 GFLOP/s.
+# FLOP-equivalents for each thing that the kernels count, fitted to measured time at 7 GFLOP/s.
 SWEPT_ROW = 200
 SWEPT_ENTRY = 15
 SCANNED_ENTRY = 12
@@ -37,7 +37,7 @@ EXTRACTED_FEATURE = 110
 FEATURES_TO_DOUBLE = 150_000
 MAX_SLOWDOWN = 4
 
-SAMPLED_FROM_SPREAD = 2000  # measured by benchmarks/ppdsparse_searches.py
+SAMPLED_ROUNDS = 2  # later violations are too small for a sampled search to see
 MAX_VALUE = 1e15  # the squares of a row must add up within float32
 
 
@@ -46,19 +46,6 @@ class Workspace(NamedTuple):
     lists: Shortlists
     scores: NDArray[np.float32]
     touched: NDArray[np.uint32]
-
-
-def spread(features: csr_matrix) -> float:
-    """How many times the whole matrix exceeds the column of a random entry.
-
-    An exact search reads the former, and each draw of a sampled one reads something like the latter.
-    """
-    lengths = np.bincount(features.indices).astype(np.float64)
-    return float(features.nnz**2 / max(1.0, np.square(lengths).sum()))
-
-
-def choose_search(features: csr_matrix) -> Literal["exact", "sampled"]:
-    return "sampled" if spread(features) >= SAMPLED_FROM_SPREAD else "exact"
 
 
 class PPDSparseProblem(Problem):
@@ -84,7 +71,8 @@ class PPDSparseProblem(Problem):
         self.label_starts = self.label_rows.indptr.astype(np.int64)
         self.positive_rows = np.argsort(self.original_rows).astype(np.int32)[self.label_rows.indices]
 
-        self.search = choose_search(matrix) if settings.search == "auto" else settings.search
+        quicker = "sampled" if matrix.nnz >= self.preset.sampled_from else "exact"
+        self.search = quicker if settings.search == "auto" else settings.search
         if self.search == "sampled":
             starts, indices, values = kernel_arrays(matrix.T.tocsr())
             self.index = Columns(starts.view(np.uint64), indices, values)
@@ -96,6 +84,7 @@ class PPDSparseProblem(Problem):
         self.idle_workspaces: deque[Workspace] = deque()  # as many as there were solves at once
 
     def estimate_cost(self, labels: NDArray[np.int32]) -> float:
+        """Active sets grow more slowly than the positives do, and most sweeps stop short of their limit."""
         rows, entries = len(self.original_rows), len(self.data.values)
         rounds = min(self.preset.rounds, 6)
         active = np.minimum(rows, 40 * (1 + self.positives[labels]) ** 0.7).sum()
@@ -134,7 +123,7 @@ class PPDSparseProblem(Problem):
             work += SWEPT_ROW * rows + SWEPT_ENTRY * entries
             if round_number == preset.rounds:
                 break
-            if self.search == "sampled" and round_number <= preset.sampled_rounds:
+            if self.search == "sampled" and round_number <= SAMPLED_ROUNDS:
                 work += self.search_by_sampling(space)
             else:
                 work += self.search_exactly(space)

@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 from algorithms.ppdsparse.dismec import DiSMECProblem
 from algorithms.ppdsparse.problem import assemble_model
-from algorithms.ppdsparse.settings import DiSMECSettings, PPDSparseSettings
+from algorithms.ppdsparse.settings import PRESETS, DiSMECSettings, PPDSparseSettings
 from algorithms.ppdsparse.shortlist import trim
 from algorithms.ppdsparse.solver import PPDSparseProblem
 from netsim.errors import InputError
@@ -120,6 +120,34 @@ def test_dismec_solves_the_same_problem_as_ppdsparse_without_l1(generated):
     ours, _ = train(PPDSparseProblem(*generated, settings, 0))
     theirs, _ = train(DiSMECProblem(*generated, DiSMECSettings(prune=0, tolerance=1e-4)))
     assert objective(*generated, theirs, settings) == pytest.approx(objective(*generated, ours, settings), rel=1e-3)
+
+
+def test_auto_samples_from_the_presets_size_unless_overridden(generated, monkeypatch):
+    def search(**settings):
+        return PPDSparseProblem(*generated, PPDSparseSettings(**settings), 0).search
+
+    assert search() == "exact"
+    monkeypatch.setitem(PRESETS, "tight", PRESETS["tight"]._replace(sampled_from=generated[0].nnz))
+    assert (search(), search(search="exact")) == ("sampled", "exact")
+
+
+def test_the_sampled_search_beats_chance_and_admits_only_violators(generated):
+    problem = BUILDERS["sampled"](*generated)
+    problem.preset = problem.preset._replace(rounds=1, min_added=50)
+    space, labels = problem.allocate_workspace(), problem.blocks[1].labels
+    problem.optimise(labels, space)
+    problem.search_by_sampling(space)
+    weights = np.sign(space.sets.v) * np.maximum(np.abs(space.sets.v) - problem.settings.l1, 0)
+    scores = generated[0][problem.original_rows][:, problem.original_features] @ weights + space.sets.biases
+    recalled, by_chance = [], []
+    for lane in range(len(labels)):
+        found = space.lists.rows[lane, : space.lists.sizes[lane]]
+        inactive = np.flatnonzero(space.sets.members >> lane & 1 == 0)
+        assert set(found) <= set(inactive[scores[inactive, lane] > -1])
+        recalled.append(np.isin(inactive[np.argsort(-scores[inactive, lane])[:10]], found).mean())
+        by_chance.append(space.lists.wanted[lane] / len(inactive))
+    assert np.mean(recalled) > 3 * np.mean(by_chance)
+    assert not space.scores.any()
 
 
 def test_pruning_only_drops_small_weights(generated):
