@@ -21,6 +21,8 @@ class Algorithm(Choice):
     """Which kind of task it trains on."""
     needs_doubly_stochastic: ClassVar[bool] = True
     """Whether it relies on gossip keeping the nodes' mean."""
+    ends_by_itself: ClassVar[bool] = False
+    """Whether each node steps until `is_done`, however often that is. Such a run is evaluated only at its end."""
 
     @abstractmethod
     def init(self, task: Any) -> Any:
@@ -30,10 +32,17 @@ class Algorithm(Choice):
     async def step(self, comm: Communicator, task: Any, state: Any, t: int) -> Any:
         """The node's state after step t, counted from 0."""
 
+    def is_done(self, state: Any) -> bool:
+        return False
+
+    async def finish(self, comm: Communicator, task: Any, state: Any) -> Any:
+        """The node's final state, after its last step."""
+        return state
+
     def for_steps(self, steps: int) -> Self:
         """The same algorithm, with the defaults that depend on the length of the run filled in."""
         return self
 
-    def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
+    def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float | None:
         """What all nodes together send in one communication round. By default, one model along each edge."""
         return mixing.messages_per_round * model_bytes

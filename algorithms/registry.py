@@ -7,6 +7,7 @@ from algorithms.auprc.soap import MoapV2, Soap
 from algorithms.base import Algorithm
 from algorithms.consensus import Consensus
 from algorithms.dsgd import Dsgd
+from algorithms.ppdsparse.method import DiSMEC, PPDSparse
 from netsim.options import by_name
 
 ALGORITHMS: dict[str, type[Algorithm]] = by_name(
@@ -19,5 +20,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = by_name(
     Slate,
     SlateM,
     Dsgd,
+    PPDSparse,
+    DiSMEC,
     Consensus,
 )

@@ -23,11 +23,11 @@ Buffers: TypeAlias = "tuple[Tensor, ...]"
 class Task:
     def __init__(self, seed: int, rank: int) -> None:
         self._seed = seed
-        self._rank = rank
+        self.rank = rank
 
     def random(self, purpose: str, t: int = 0) -> np.random.Generator:
         """This node's random stream for one purpose and step."""
-        return random_stream(self._seed, purpose, self._rank, t)
+        return random_stream(self._seed, purpose, self.rank, t)
 
 
 class Batch(NamedTuple):

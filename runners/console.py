@@ -38,10 +38,9 @@ def show_plan(experiment: Experiment, setting: Mapping[str, str]) -> None:
     round_bytes = scenario.algorithm.bytes_per_round(experiment.mixing, workload.model_bytes)
     show_rows(
         {
-            "algorithm": f"{scenario.algorithm.name}, {scenario.steps:,} steps",
+            "algorithm": scenario.algorithm.name + (f", {scenario.steps:,} steps" if scenario.steps else ""),
             "nodes": f"{scenario.topology.nodes:,} ({scenario.topology.name})",
-            "spectral gap": f"{experiment.mixing.spectral_gap:.5g}",
-            "bytes a round": f"{round_bytes:,.0f}",
+            **({} if round_bytes is None else _round_rows(experiment.mixing.spectral_gap, round_bytes)),
             **workload.describe(),
             **setting,
         }
@@ -53,6 +52,7 @@ def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
     show_rows(
         {
             **metric_rows(summary["metrics"]),
+            **metric_rows(summary["extras"]),
             "steps": f"{summary['steps']:,}",
             "simulated time" if summary["backend"] == "sim" else "wall time": format_seconds(summary["time_s"]),
             "sent": f"{format_bytes(summary['bytes_sent'])} in {summary['messages_sent']:,} messages",
@@ -61,6 +61,10 @@ def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
             "results": str(folder),
         }
     )
+
+
+def _round_rows(gap: float, round_bytes: float) -> dict[str, str]:
+    return {"spectral gap": f"{gap:.5g}", "bytes a round": f"{round_bytes:,.0f}"}
 
 
 def _account_rows(summary: Mapping[str, Any]) -> dict[str, str]:

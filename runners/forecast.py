@@ -74,7 +74,9 @@ def follow_decay(mixing: Mixing, tolerance: float) -> Decay:
     """
     if mixing.size == 1:
         return Decay([0.0], 0, False)
-    values = random_stream(0, "probes").standard_normal((mixing.size, PROBES))
+    # The identity gives the expectation over random values exactly, where it is small enough.
+    small = mixing.size <= PROBES
+    values = np.eye(mixing.size) if small else random_stream(0, "probes").standard_normal((mixing.size, PROBES))
     start, distances = _spread(values), [1.0]
     most_rounds = MOST_MULTIPLICATIONS / PROBES / (mixing.messages_per_round + 8 * mixing.size + 200)
     for round in itertools.count():

@@ -1,10 +1,13 @@
 """How metrics and quantities are written for people, on the console and in figures."""
 
-_WORDS = {"ap": "AP", "auroc": "AUROC", "val": "validation"}
+_WORDS = {"ap": "AP", "auroc": "AUROC", "val": "validation", "p": "P", "ndcg": "nDCG", "psp": "PSP"}
+_NAMES = {"nonzero_weights": "non-zero weights", "model_bytes": "model size", "prediction_s_per_row": "prediction time"}
 _UNITS = {
     "step": "steps",
     "time_s": "time (s)",
     "bytes_sent": "sent by all nodes (MB)",
+    "model_bytes": "model size (MB)",
+    "prediction_s_per_row": "prediction time (s a row)",
     "seconds_to_target": "time to target (s)",
     "mb_to_target": "sent to target (MB)",
 }
@@ -22,7 +25,7 @@ def setting_label(value: object) -> str:
 
 
 def metric_label(name: str) -> str:
-    return " ".join(_WORDS.get(word, word) for word in name.split("_"))
+    return _NAMES.get(name) or " ".join(_WORDS.get(word, word) for word in name.split("_")).replace(" at ", "@")
 
 
 def number_label(name: str) -> str:
@@ -32,12 +35,18 @@ def number_label(name: str) -> str:
 
 def unit_of(name: str) -> float:
     """What to divide a column by, to fit its label."""
-    return 1e6 if name == "bytes_sent" else 1
+    return 1e6 if name in ("bytes_sent", "model_bytes") else 1
 
 
 def format_metric(name: str, value: float | None) -> str:
     if value is None:
         return "undefined"
+    if name == "model_bytes":
+        return format_bytes(value)
+    if name == "prediction_s_per_row":
+        return f"{value * 1e3:.3g} ms a row"
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:.3g}" if name in LOG_SCALED else f"{value:.4f}"
 
 

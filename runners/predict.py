@@ -25,7 +25,12 @@ def main(argv: list[str] | None = None) -> int:
         "data", type=Path, metavar="DATA", help="the file or image folder to score; labels are optional"
     )
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the CSV file to write (default: print it)")
-    parser.add_argument("--top", type=int, metavar="K", help="list only the K rows that score highest")
+    parser.add_argument(
+        "--top",
+        type=int,
+        metavar="K",
+        help="for many labels, each row's K best (default: 5); for a binary model, only the K highest rows",
+    )
     add_device_option(parser)
     args = parser.parse_args(argv)
     return exit_status(lambda: _predict(args))

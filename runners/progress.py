@@ -12,8 +12,7 @@ QUIET_FOR_S = 15
 class Progress:
     """A bar on a terminal. Elsewhere, as in a log or under mpirun, a line now and then."""
 
-    def __init__(self, total: int) -> None:
-        self._total = total
+    def __init__(self) -> None:
         self.status = ""
         self._last_line = time.monotonic()
         self._bar = progress.Progress(
@@ -24,7 +23,7 @@ class Progress:
             console=Console(stderr=True),
             transient=True,
         )
-        self._task = self._bar.add_task("", total=total)
+        self._task = self._bar.add_task("", total=None)
         self._on_terminal = sys.stderr.isatty()
 
     def __enter__(self) -> None:
@@ -35,9 +34,9 @@ class Progress:
         if self._on_terminal:
             self._bar.stop()
 
-    def advance_to(self, done: int) -> None:
+    def show(self, done: int, total: int | None) -> None:
         if self._on_terminal:
-            self._bar.update(self._task, completed=done, description=self.status)
+            self._bar.update(self._task, completed=done, total=total, description=self.status)
         elif time.monotonic() - self._last_line > QUIET_FOR_S:
             self._last_line = time.monotonic()
-            print(f"{done:,}/{self._total:,}  {self.status}", file=sys.stderr, flush=True)
+            print(f"{done:,}/{total:,}  {self.status}".rstrip(), file=sys.stderr, flush=True)

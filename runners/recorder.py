@@ -27,7 +27,7 @@ class Milestone(NamedTuple):
 class Recorder:
     def __init__(self, experiment: Experiment, folder: RunFolder, about_backend: dict[str, Any]) -> None:
         """`about_backend` goes into the summary."""
-        self.progress = Progress(experiment.scenario.steps)
+        self.progress = Progress()
         self._experiment = experiment
         self._folder = folder
         self._about_backend = about_backend
@@ -35,10 +35,10 @@ class Recorder:
         self.diverged_at: int | None = None
         folder.write_scenario(experiment.scenario.to_toml())
 
-    def record(self, step: int, observation: Observation, finite_steps: int) -> bool:
+    def record(self, step: int, observation: Observation, diverged_at: int | None) -> bool:
         """Evaluate the nodes' states of one step. Returns whether the run should go on."""
-        if finite_steps < step:
-            self.diverged_at = finite_steps + 1
+        if diverged_at is not None:
+            self.diverged_at = diverged_at
             return False
         evaluation = self._experiment.workload.evaluate(observation.shown)
         if not all(value is None or math.isfinite(value) for value in evaluation.metrics.values()):
@@ -66,6 +66,7 @@ class Recorder:
         draw_run(self._folder, summary)
         # Last, as it marks the run as complete.
         self._folder.write_summary(summary)
+        console.show_remarks([], list(evaluation.warnings))
         console.show_summary(summary, self._folder.path)
         if self.diverged_at is None:
             return SUCCESS
@@ -95,7 +96,8 @@ class Recorder:
             **summarise_account(account),
             "model_sha256": model_sha256,
             "metrics": milestone.evaluation.metrics,
+            "extras": dict(milestone.evaluation.extras),
             "notes": self._experiment.notes,
-            "warnings": workload.warnings,
+            "warnings": [*workload.warnings, *milestone.evaluation.warnings],
             "versions": versions,
         }

@@ -28,10 +28,11 @@ FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
 
 SCENARIO, METRICS, SUMMARY, MODEL = "scenario.toml", "metrics.csv", "summary.json", "model.safetensors"
 PREPROCESSING, PRECISION_RECALL = "preprocessing.json", "precision_recall.csv"
+LABELS, SPARSITY_FIGURE = "labels.csv", "sparsity.png"
 TRACE, TAPE, LOG = "trace.json", "tape.bin", "log.txt"
 CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE = "convergence.png", "precision_recall.png"
 # These do not depend on how long anything took.
-TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE
+TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE, LABELS, SPARSITY_FIGURE
 RUN_FILES = SUMMARY, SCENARIO, METRICS, CONVERGENCE_FIGURE, TRACE, TAPE, *TIMELESS_FILES
 
 

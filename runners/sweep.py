@@ -77,15 +77,15 @@ def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
 
     done = sum(map(folder.is_finished, sweep.points))
     folder.write_index()
-    progress, next_index = Progress(len(sweep.points)), 0.0
+    progress, next_index = Progress(), 0.0
     with progress:
-        progress.advance_to(done)
+        progress.show(done, len(sweep.points))
         for point, error in run_points(sweep.points, folder, jobs, device):
             if error is not None:
                 folder.errors[point.folder_name] = error
                 console.show_remarks([], [f"{setting_label(point.labels)} failed: {error}"])
             done += 1
-            progress.advance_to(done)
+            progress.show(done, len(sweep.points))
             if (started := time.monotonic()) > next_index:
                 folder.write_index()
                 next_index = started + (time.monotonic() - started) / INDEXING_SHARE

@@ -78,4 +78,4 @@ class GtDscgd(PooledRank):
         return replace(state, x=self.move(state, mixed, t), tracker=tracker, last_gradient=z)
 
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
-        return 2 * super().bytes_per_round(mixing, model_bytes)
+        return 2 * mixing.messages_per_round * model_bytes

@@ -59,4 +59,4 @@ class SlateM(BatchRanks):
         return replace(state, x=await gossip(comm, self.descend(state, t), round=t))
 
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
-        return (3 if self.optimizer == "adam" else 2) * super().bytes_per_round(mixing, model_bytes)
+        return (3 if self.optimizer == "adam" else 2) * mixing.messages_per_round * model_bytes

@@ -68,6 +68,6 @@ class Backend(ABC):
     def observe(self, comm: Communicator, shown: tuple[Array, ...], review: Review) -> None:
         """Look at all nodes at the same point of their program, at no cost in time or bytes.
 
-        Every node calls this equally often. Once all have, `review` runs in the process of node 0, and
-        ends the run if it returns False.
+        Every node calls this equally often, and does not change afterwards what it has shown. Once all have,
+        `review` runs in the process of node 0, and ends the run if it returns False.
         """

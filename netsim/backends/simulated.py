@@ -68,7 +68,7 @@ class Simulation(Backend):
         point = self._times_observed[comm.rank]
         self._times_observed[comm.rank] += 1
         by_rank = self._observations.setdefault(point, {})
-        by_rank[comm.rank] = Observation([snapshot(shown)], self.env.now, comm.bytes_sent, comm.messages_sent)
+        by_rank[comm.rank] = Observation([shown], self.env.now, comm.bytes_sent, comm.messages_sent)
         if len(by_rank) == comm.size:
             del self._observations[point]
             if not review(Observation.merge([by_rank[rank] for rank in range(comm.size)])):

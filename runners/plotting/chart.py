@@ -89,7 +89,8 @@ def legend_entry(name: str, *remarks: str) -> str:
 
 def use_log_scale(panel: Axes, which: str) -> None:
     """With plain numbers at the ticks, and enough of them where the range is narrow."""
-    panel.set(**{f"{which}scale": "log"})
+    # Masked, or the line from a start at zero would run flat across the whole axis.
+    (panel.set_xscale if which == "x" else panel.set_yscale)("log", nonpositive="mask")
     axis = panel.xaxis if which == "x" else panel.yaxis
     low, high = axis.get_view_interval()
     if high / low < 1e5:

@@ -15,13 +15,13 @@ from runners.labels import LOG_SCALED, number_label
 from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_ranking
 from runners.plotting.curves import draw_curves
 from runners.plotting.run_figures import COST_COLUMNS
-from runners.plotting.study import Study
+from runners.plotting.study import NODES, Study
 from runners.plotting.style import COLOURS
 from runners.plotting.winner_map import draw_winner_map
 
 COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
 SHORT_NAMES = {"gap": "spectral_gap", "time": "time_s", "mb": "bytes_sent"}
-LATENCY, BANDWIDTH, NODES = "network.latency", "network.bandwidth", "topology.nodes"
+LATENCY, BANDWIDTH = "network.latency", "network.bandwidth"
 COMFORTABLE_LINES, MOST_LINES = 12, 28
 
 
@@ -32,6 +32,8 @@ class Chart(NamedTuple):
 
 
 def chosen_chart(study: Study, x: str | None, y: str | None, by: list[str]) -> Chart:
+    if x is None and y is None and study.factors and not _has_curves(study):
+        x = study.factors[-1]
     y = y and SHORT_NAMES.get(y.lower(), y)
     if x is None and y is not None and y not in study.metrics:
         return _ranking(study, _number(study, y, "--y"), by)
@@ -57,9 +59,10 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
         charts.append(_winner_map(study, LATENCY, BANDWIDTH, by))
     if study.factors:
         charts.append(_ranking(study, _cost(study) if study.target else study.metrics[0], by))
-    charts += [_curves(study, [cost], study.metrics[0], by) for cost in COST_COLUMNS]
+    if _has_curves(study) or not study.factors:
+        charts += [_curves(study, [cost], study.metrics[0], by) for cost in COST_COLUMNS]
     charts += [_curves(study, ["step"], metric, by) for metric in study.metrics[1:] if metric in LOG_SCALED]
-    if len({summary["spectral_gap"] for summary in study.summaries}) > 1 and study.factors:
+    if len({summary["spectral_gap"] for summary in study.summaries}) > 1 and _has_curves(study):
         numbers = ["seconds_to_target", "mb_to_target"] if study.target else study.metrics[:1]
         charts += [_against_number(study, "spectral_gap", number, by) for number in numbers]
     for key in study.factors:
@@ -130,6 +133,11 @@ def _narrow(
             else:
                 study = study.where(key, [study.axes[key][len(study.axes[key]) // 2]])
     return study, [key for key in keys if len(study.axes[key]) > 1]
+
+
+def _has_curves(study: Study) -> bool:
+    """Runs that are evaluated only at their end have none."""
+    return any(len(run.outcome.table.get("step", ())) > 1 for run in study.runs)
 
 
 def _is_hardware(key: str) -> bool:

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from runners.labels import LOG_SCALED, number_label, unit_of
 from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain, use_log_scale
-from runners.plotting.study import Group, Study
+from runners.plotting.study import NODES, Group, Study
 from runners.plotting.style import COLOURS
 from runners.sweeps.target import COSTS_TO_TARGET
 
@@ -63,6 +63,11 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
             missing = any(np.isnan(_spread(group, number)[0]) for group in groups)
             if entry := legend_entry(name, "hollow: no result" * missing):
                 drawn.legend[entry] = Line2D([], [], **look)
+        if x == NODES and number in ("time_s", "seconds_to_target") and min(positions.values()) > 0:
+            first = next(iter(lines.values()))
+            nodes = np.geomspace(positions[first[0].labels[x]], max(positions.values()))
+            ideal = _spread(first[0], number)[0] * nodes[0] / nodes
+            (drawn.legend["linear speed-up"],) = panel.plot(nodes, ideal, ":", color="0.5", linewidth=1)
         _scale(panel, "x", list(positions.values()))
         _scale(panel, "y", [_spread(group, number)[0] for group in study.groups(keys)])
         ticks = study.in_order(x)
@@ -77,7 +82,12 @@ def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str,
     means, errors = zip(*(_spread(group, number) for group in groups), strict=True)
     panel.errorbar(xs, means, yerr=np.hstack(errors), elinewidth=0.8, **look)
     missing = [x for x, mean in zip(xs, means, strict=True) if np.isnan(mean)]
-    on_edge: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white", "transform": panel.get_xaxis_transform(), "clip_on": False}
+    on_edge: dict[str, Any] = {
+        "linestyle": "",
+        "markerfacecolor": "white",
+        "transform": panel.get_xaxis_transform(),
+        "clip_on": False,
+    }
     if missing:
         panel.plot(missing, [1] * len(missing), **(look | on_edge))
 

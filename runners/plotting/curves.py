@@ -28,7 +28,7 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
             for group, look in zip(groups, looks(groups, keys), strict=True):
                 del look["marker"]
                 ends += _draw_group(panel, group, cost, metric, look)
-                if entry := legend_entry(group.name(keys), group.trouble()):
+                if entry := legend_entry(group.name(keys), group.trouble(), "zero" * _is_zero(group, metric)):
                     drawn.legend[entry] = Line2D([], [], **look)
             panel.set_xlabel(cost_label(cost, backends))
             spent = [end for end in ends if end > 0]
@@ -39,13 +39,21 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
             _draw_theory(drawn, drawn.axes[list(costs).index("step")], groups, keys)
 
 
+def _is_zero(group: Group, metric: str) -> bool:
+    return metric in LOG_SCALED and all((run.outcome.table.get(metric, np.ones(1)) == 0).all() for run in group.runs)
+
+
 def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[str, Any]) -> list[float]:
     """Returns the costs at which its curves end."""
     whole: list[tuple[np.ndarray, np.ndarray]] = []
     cut: list[tuple[np.ndarray, np.ndarray]] = []
     for run in group.runs:
         if metric in (table := run.outcome.table):
-            curve = table[cost] / unit_of(cost), table[metric]
+            values = table[metric]
+            if metric in LOG_SCALED:
+                # Nodes start in agreement, and all-reduce keeps them so, but a logarithmic axis has no zero.
+                values = np.where(values.cumsum() > 0, values, np.nan)
+            curve = table[cost] / unit_of(cost), values
             (whole if run.outcome.status == "finished" else cut).append(curve)
     # A diverged run would drag the mean about, so it is drawn on its own, ending in a cross.
     for x, y in cut:
@@ -62,15 +70,15 @@ def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[st
 def _finish(drawn: Frame, study: Study, metric: str) -> None:
     first = drawn.axes[0]
     first.set_ylabel(metric_label(metric))
-    curves = [run.outcome.table[metric] for run in study.runs if metric in run.outcome.table]
+    curves = [np.asarray(line.get_ydata()) for line in first.lines if np.isfinite(line.get_ydata()).any()]
     if metric in LOG_SCALED:
-        if any((curve > 0).any() for curve in curves):
+        if curves:
             first.set_yscale("log")
-    elif later := [low for curve in curves if len(curve) > 5 and np.isfinite(low := curve[1:].min())]:
+    elif later := [curve[1:].min() for curve in curves if len(curve) > 5]:
         # The untrained model lies far below the rest, and would squeeze the differences out of sight.
-        top = max(np.nanmax(curve) for curve in curves if np.isfinite(curve).any())
+        top = max(curve.max() for curve in curves)
         if (span := top - min(later)) > 0:
-            first.set_ylim(min(later) - 0.1 * span, top + 0.08 * span)
+            first.set_ylim(min(later) - 0.1 * span, top + 0.15 * span)
     if study.target is not None and study.target.metric == metric:
         for panel in drawn.axes:
             drawn.legend["target"] = panel.axhline(study.target.value, color="0.6", linewidth=0.7, zorder=1)

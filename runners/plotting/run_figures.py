@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from runners.labels import LOG_SCALED, format_metric, metric_label, number_label, unit_of
+from runners.plotting.label_figures import draw_ranking_metrics, draw_sparsity
 from runners.plotting.style import panels
-from runners.results import CONVERGENCE_FIGURE, METRICS, PRECISION_RECALL, PRECISION_RECALL_FIGURE, RunFolder
+from runners.results import CONVERGENCE_FIGURE, LABELS, METRICS, PRECISION_RECALL, PRECISION_RECALL_FIGURE, RunFolder
 
 COST_COLUMNS = ("step", "time_s", "bytes_sent")
 MOST_MARKERS = 30
@@ -18,6 +19,8 @@ def draw_run(folder: RunFolder, summary: dict[str, Any]) -> None:
     draw_convergence(folder, summary)
     if (folder.path / PRECISION_RECALL).exists():
         draw_precision_recall(folder, summary)
+    if (folder.path / LABELS).exists():
+        draw_sparsity(folder, _describe(summary))
 
 
 def cost_label(cost: str, backends: set[str]) -> str:
@@ -27,6 +30,9 @@ def cost_label(cost: str, backends: set[str]) -> str:
 
 def draw_convergence(folder: RunFolder, summary: dict[str, Any]) -> None:
     """The run's first metric against steps, time and MB sent."""
+    if "p_at_1" in summary["metrics"]:
+        draw_ranking_metrics(folder, summary, _describe(summary))
+        return
     table = folder.read_table(METRICS)
     metric = next(column for column in table if column not in COST_COLUMNS)
     values = table[metric]

@@ -16,7 +16,7 @@ from runners.results import RunFolder, read_versioned
 from runners.sweeps.outcomes import INDEX, Outcome, outcome_of
 from runners.sweeps.target import COSTS_TO_TARGET, Target
 
-SEED = "seed"
+SEED, NODES = "seed", "topology.nodes"
 NOT_SET = "-"
 # Values of these keys speak for themselves in a legend.
 SELF_EXPLAINING = ("algorithm", "topology", "model", "data", "backend", "run", "name", "kind", "preset")

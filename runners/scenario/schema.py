@@ -66,8 +66,8 @@ class Scenario(Options):
 
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
-    steps: int = Field(400, ge=1, le=10**9)
-    """The steps that each node takes."""
+    steps: int | None = Field(400, ge=1, le=10**9)
+    """The steps that each node takes. PPDSparse and DiSMEC ignore it, and end when their labels are done."""
     eval_every: PositiveInt | None = None
     """The steps between two rows of metrics.csv. A twentieth of `steps` if left out."""
     gradient_norm: bool = False
@@ -88,6 +88,8 @@ class Scenario(Options):
 
     def resolved(self) -> Self:
         """The same run, with the defaults that depend on its length filled in."""
+        if self.algorithm.ends_by_itself or self.steps is None:
+            return self.model_copy(update={"steps": None, "eval_every": None})
         eval_every = self.eval_every or max(1, self.steps // EVALUATIONS)
         return self.model_copy(update={"eval_every": eval_every, "algorithm": self.algorithm.for_steps(self.steps)})
 

@@ -27,7 +27,7 @@ def outcome_of(folder: RunFolder, error: str | None, target: Target | None) -> O
     if not (folder.path / SUMMARY).exists():
         return Outcome("not run" if error is None else "failed", details)
     summary, table = folder.read_summary(), folder.read_table(METRICS)
-    numbers = {name: summary[name] for name in SUMMARY_NUMBERS} | summary["metrics"]
+    numbers = {name: summary[name] for name in SUMMARY_NUMBERS} | summary["metrics"] | summary["extras"]
     numbers |= {f"share_{activity}": share for activity, share in (summary["time_shares"] or {}).items()}
     details |= {name: summary.get(name) for name in ("diverged_at_step", "model_sha256", "replayed_from")}
     if target is not None:

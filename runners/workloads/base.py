@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ class Evaluation(NamedTuple):
     weights: dict[str, np.ndarray]
     files: Callable[[], dict[str, str]] = dict
     """Makes further text files by name, if this turns out to be the last evaluation."""
+    extras: Mapping[str, float] = {}
+    """Further numbers for the summary."""
+    warnings: Sequence[str] = ()
 
 
 class Prediction(NamedTuple):
@@ -52,6 +55,10 @@ class Workload(ABC):
     def is_finite(self, state: Any) -> Any:
         """False once a node has diverged. May be a tensor."""
         return True
+
+    def progress(self, state: Any) -> tuple[int, int] | None:
+        """How much is done and of how much, from node 0's state, where that is not counted in steps."""
+        return None
 
     def describe(self) -> dict[str, str]:
         """Rows for the plan that is shown before a run."""

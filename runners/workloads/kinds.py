@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from netsim.options import Options
 from runners.workloads.binary.options import BinaryData
+from runners.workloads.multilabel.options import MultilabelData
 
 
 class TaskKind(NamedTuple):
@@ -26,5 +27,11 @@ TASK_KINDS = {
         BinaryData,
         has_model=True,
         predictor="runners.workloads.binary.prediction:predict",
+    ),
+    "multilabel": TaskKind(
+        "runners.workloads.multilabel.workload:MultilabelWorkload",
+        ("accuracy", *(f"{family}_at_{k}" for family in ("p", "ndcg", "psp") for k in (1, 3, 5))),
+        MultilabelData,
+        predictor="runners.workloads.multilabel.prediction:predict",
     ),
 }

@@ -25,16 +25,17 @@ def node_program(nodes, kind="ring", device="cpu", staged=False):
     return register
 
 
-def in_simulator(program):
+def in_simulator(program, account=False):
     backend = simulation(program.kind, program.nodes)
     results = backend.run(lambda comm: program(comm, backend))
-    return [results.get(rank) for rank in range(program.nodes)]
+    return backend.account() if account else [results.get(rank) for rank in range(program.nodes)]
 
 
-def under_mpi(program):
+def under_mpi(program, account=False):
     job, results = _run_job(program.nodes, program.device)
     assert job.returncode == 0, job.stderr
-    return [by_name[program.__name__] for by_name in results]
+    returned, accounts = zip(*(by_name[program.__name__] for by_name in results), strict=True)
+    return accounts[0] if account else list(returned)
 
 
 @functools.cache
@@ -58,5 +59,5 @@ def be_rank():
         if (program.nodes, program.device) == (world.size, device):
             staged = program.staged or (device != "cpu" and not world.cuda_aware)
             backend = MpiBackend(world, mixing_of(program.kind, world.size), wire.Wire(device, staged))
-            results[name] = backend.run(functools.partial(program, backend=backend)).get(world.rank)
+            results[name] = backend.run(functools.partial(program, backend=backend)).get(world.rank), backend.account()
     Path(folder, f"{world.rank:04}").write_bytes(pickle.dumps(results))

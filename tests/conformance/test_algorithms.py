@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from algorithms.registry import ALGORITHMS
 from runners.devices import DeviceRequest
 from runners.experiment import Experiment
 from runners.scenario.loading import load_scenario
+from runners.sweeps.jobs import replay_point, train_point
 from tests.support import mpirun, sets, summary_of
 
 NODES, STEPS = 3, 12
 SMALL_RUNS = {
     "vector": ["consensus", f"steps={STEPS}"],
     "binary": ["ring_k8", f"steps={STEPS}", "model.batch_norm=true", "model.dropout=0.2", "algorithm.lr=0.3"],
+    "multilabel": ["ppdsparse_k4", "data.rows=300", "data.features=400", "data.labels=100"],
 }
 OTHER_NETWORK = [
     'network={fabric="switch", latency="0.3 s", bandwidth="56 kbit/s", downlink="9 kbit/s"}',
@@ -25,7 +28,7 @@ OTHER_NETWORK = [
 # Starting ranks is slow, so one job runs the command once for each algorithm.
 RUN_EACH = "import json, sys; from runners.real import main; sys.exit(sum(map(main, json.loads(sys.argv[1]))))"
 
-pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
+every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 
 
 def small_run(name):
@@ -49,6 +52,7 @@ def summaries_under_mpi():
         return job, {path.parent.name: summary_of(path.parent) for path in Path(folder).glob("*/summary.json")}
 
 
+@every_algorithm
 def test_numbers_are_the_same_on_any_network_and_under_mpi(name, simulate):
     usual = summary_of(simulate(*small_run(name)))
     other = summary_of(simulate(*small_run(name), *OTHER_NETWORK, "eval_every=1"))
@@ -60,6 +64,7 @@ def test_numbers_are_the_same_on_any_network_and_under_mpi(name, simulate):
         assert usual[key] == other[key] == summaries[name][key], key
 
 
+@pytest.mark.parametrize("name", [name for name, algorithm in ALGORITHMS.items() if not algorithm.ends_by_itself])
 def test_the_announced_bytes_are_sent(name, simulate):
     folder = simulate(*small_run(name))
     experiment = Experiment(load_scenario(folder / "scenario.toml"), DeviceRequest("cpu"), NODES)
@@ -68,7 +73,22 @@ def test_the_announced_bytes_are_sent(name, simulate):
     assert summary_of(folder)["bytes_sent"] == announced * STEPS / getattr(algorithm, "period", 1)
 
 
+@every_algorithm
 def test_one_node_sends_nothing_and_the_seed_matters(name, simulate):
     first, second = (summary_of(simulate(*small_run(name), "topology.nodes=1", f"seed={seed}")) for seed in (0, 1))
     assert first["bytes_sent"] == first["messages_sent"] == 0
     assert first["model_sha256"] != second["model_sha256"]
+
+
+@every_algorithm
+def test_a_replay_equals_the_full_run(name, simulate, tmp_path):
+    trained, full = simulate(*small_run(name)), simulate(*small_run(name), *OTHER_NETWORK)
+    taped, replayed = tmp_path / "taped", tmp_path / "replayed"
+    for folder, model in (taped, trained), (replayed, full):
+        folder.mkdir()
+        shutil.copy(model / "scenario.toml", folder)
+    assert train_point(taped, "cpu", taped=True) is replay_point(replayed, taped) is None
+    for folder, model in (taped, trained), (replayed, full):
+        assert (folder / "metrics.csv").read_text() == (model / "metrics.csv").read_text()
+        for key in "time_s", "time_shares", "busiest_link", "bytes_sent", "model_sha256":
+            assert summary_of(folder)[key] == summary_of(model)[key], key

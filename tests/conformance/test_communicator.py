@@ -280,3 +280,17 @@ async def ones_on_a_gpu(comm, backend):
 @pytest.mark.parametrize("program", [ones_through_staging, pytest.param(ones_on_a_gpu, marks=pytest.mark.gpu)])
 def test_ones_passed_round_a_ring_stay_ones(run, program):
     assert run(program) == [(1.0, program.device)] * 3
+
+
+@node_program(nodes=3, kind="path")
+async def one_slow_node(comm, backend):
+    await comm.compute(time.sleep, 0.3 * (comm.rank == 0), work=3e9 * (comm.rank == 0))
+    await gossip(comm, np.zeros(1))
+    await gather(comm, np.zeros(1000 * comm.rank), root=1)
+
+
+def test_the_account_shows_who_computed_who_waited_and_the_busiest_link(run):
+    (slow, held_up, _), link = run(one_slow_node, account=True)
+    assert slow.seconds["computing"] >= 0.3
+    assert held_up.seconds["waiting"] + held_up.seconds["sending"] > held_up.seconds["computing"]
+    assert link[:2] == ("node 2 to node 1", 16_008)

@@ -132,3 +132,18 @@ def test_a_send_to_many_holds_one_copy():
     tracemalloc.stop()
     # A copy for each receiver would be 240 MB.
     assert peak < 16 * 6e6
+
+
+def test_the_account_splits_time_and_finds_the_fullest_link():
+    world = simulation("star", 3, compute={"step_time": "1 s"}, uplink="8 Mbit/s", **LINK)
+
+    async def program(comm):
+        await comm.compute(lambda: None, work=0)
+        await gossip(comm, np.zeros(125_000))
+
+    world.run(program)
+    (hub, leaf, _), link = world.account()
+    # The hub's two messages share its uplink for 2 s, while a leaf's one takes 1 s.
+    assert hub.seconds == pytest.approx({"computing": 1, "sending": 2, "waiting": 0.005})
+    assert leaf.seconds == pytest.approx({"computing": 1, "sending": 1, "waiting": 1.005})
+    assert link == ("node 0's uplink", 2_000_000, pytest.approx(2 / 3.005))

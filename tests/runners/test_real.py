@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support import mpirun, python, sets, summary_of
@@ -6,11 +8,17 @@ REAL = "-m", "runners.real"
 
 
 def test_ring_k8_gives_the_simulators_model_and_bytes(tmp_path, simulate):
-    job = mpirun(8, *REAL, "scenarios/ring_k8.toml", "--device", "cpu", "--out", tmp_path / "real")
+    job = mpirun(8, *REAL, "scenarios/ring_k8.toml", "--device", "cpu", "--trace", "--out", tmp_path / "real")
     assert job.returncode == 0, job.stderr
     real, simulated = summary_of(tmp_path / "real"), summary_of(simulate("ring_k8"))
     assert (real["model_sha256"], real["bytes_sent"]) == (simulated["model_sha256"], simulated["bytes_sent"])
     assert job.stdout.count("model sha256") == 1
+    events = json.loads((tmp_path / "real/trace.json").read_text())["traceEvents"]
+    for rank in range(8):
+        spans = [event for event in events if event["ph"] == "X" and event["tid"] == rank]
+        assert {"computing", "sending"} <= {span["name"] for span in spans}
+        assert sum(span["dur"] for span in spans) == pytest.approx(spans[-1]["ts"] + spans[-1]["dur"])
+        assert spans[-1]["ts"] + spans[-1]["dur"] >= real["time_s"] * 1e6 - 1e-3
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import pty
 import subprocess
@@ -125,3 +126,13 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     os.close(theirs)
     assert b"60/60" in os.read(ours, 100_000)
     os.close(ours)
+
+
+def test_a_trace_covers_each_nodes_time_as_the_summary_splits_it(tmp_path):
+    assert sim.main(["consensus", *sets("steps=3", "compute.step_time=2 ms"), "--trace", "--out", str(tmp_path)]) == 0
+    spans = [event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    # In microseconds: the step time, the latency, and 4,000 bytes at 100 Mbit/s.
+    one_step = [("computing", 2000), ("waiting", 5000), ("sending", 320)]
+    for node in range(8):
+        assert [(span["name"], span["dur"]) for span in spans if span["tid"] == node] == one_step * 3
+    assert summary_of(tmp_path)["time_shares"] == pytest.approx({name: micros / 7320 for name, micros in one_step})

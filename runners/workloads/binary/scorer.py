@@ -82,7 +82,8 @@ class Scorer:
             scores = functional_call(self._module, tensors, (inputs,)).reshape(-1)
 
         def backward(at_scores: Tensor) -> Tensor:
-            return torch.autograd.grad(scores, leaf, at_scores)[0]
+            # As a scalar, since handing autograd a gradient makes it import SymPy, which takes a second.
+            return torch.autograd.grad(scores.dot(at_scores), leaf)[0]
 
         return Forward(scores.detach(), backward, tuple(tensors[name].detach() for name in self._buffers))
 

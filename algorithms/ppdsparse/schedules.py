@@ -1,0 +1,80 @@
+"""How a node comes by its next chunk of labels. Each schedule is a node's immutable place in the work."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from algorithms.ppdsparse.plan import Plan
+from netsim import Communicator
+
+ASK, GRANT = "ask for labels", "grant labels"
+NONE_LEFT = -1
+
+
+class Share(NamedTuple):
+    """The static schedule: chunks dealt out beforehand by their estimated costs."""
+
+    chunks: list[int]
+    taken: int = 0
+    passed: int = 0
+    """How many of all chunks are done or under way, as far as this node can tell."""
+
+    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, Share]:
+        if self.taken == len(self.chunks):
+            return None, self
+        chunk = self.chunks[self.taken]
+        return chunk, Share(self.chunks, self.taken + 1, chunk)
+
+
+class Keeper(NamedTuple):
+    """Node 0 under the queue. It grants the dearest chunks and takes the cheapest, so it is never away long."""
+
+    front: int
+    back: int
+    dismissed: int = 0
+    passed: int = 0
+
+    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, Keeper]:
+        front, back, dismissed, _ = self
+        while dismissed < comm.size - 1:
+            request = comm.poll(ASK) if front < back else await comm.recv_any(ASK)
+            if request is None:
+                break
+            comm.send(np.int32(front if front < back else NONE_LEFT), request[0], GRANT)
+            front, dismissed = (front + 1, dismissed) if front < back else (front, dismissed + 1)
+        if front == back:
+            return None, Keeper(front, back, dismissed, len(plan.chunks))
+        return back - 1, Keeper(front, back - 1, dismissed, front + len(plan.chunks) - back)
+
+
+class Puller(NamedTuple):
+    """Any other node under the queue. While much is left, it asks for its next chunk before it starts on one."""
+
+    first: int | None
+    asked: bool = False
+    passed: int = 0
+
+    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, Puller]:
+        chunk = self.first
+        if chunk is None:
+            if not self.asked:
+                comm.send((), 0, ASK)
+            chunk = int(await comm.recv(0, GRANT))
+        if chunk == NONE_LEFT:
+            return None, self
+        if ahead := plan.leaves_plenty(chunk):
+            comm.send((), 0, ASK)
+        return chunk, Puller(None, ahead, chunk)
+
+
+Schedule: TypeAlias = Share | Keeper | Puller
+
+
+def start_schedule(name: str, plan: Plan, rank: int) -> Schedule:
+    if name == "static":
+        return Share(plan.shares[rank])
+    # Each node's first chunk needs no message.
+    dealt = min(plan.nodes - 1, len(plan.chunks))
+    return Keeper(dealt, len(plan.chunks)) if rank == 0 else Puller(rank - 1 if rank <= dealt else None)

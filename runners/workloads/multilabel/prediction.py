@@ -1,0 +1,39 @@
+"""The best labels for new rows, from a one-versus-all run's model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from algorithms.ppdsparse.model import SparseModel
+from netsim.errors import InputError
+from runners.devices import DeviceRequest
+from runners.results import MODEL, PREPROCESSING, RunFolder, read_weights
+from runners.scenario.schema import Scenario
+from runners.workloads.base import Prediction
+from runners.workloads.multilabel.dataset import Preprocessing
+from runners.workloads.multilabel.scoring import RANKS, ranking_metrics
+from runners.workloads.readers.sparse_text import read_sparse
+
+MOST_PREDICTIONS = 500_000_000
+
+
+def predict(run: RunFolder, scenario: Scenario, data: Path, top: int | None, device: DeviceRequest) -> Prediction:
+    preprocessing = run.read_record(PREPROCESSING, Preprocessing)
+    arrays = read_weights(run.path)
+    try:
+        model, idf = SparseModel.from_arrays(arrays), arrays["idf"]
+    except (KeyError, ValueError):
+        raise InputError(f"{run.path / MODEL} is damaged, or belongs to another kind of run") from None
+    new = read_sparse(data, like=preprocessing.layout)
+    names = preprocessing.layout.label_names
+    shown = min(top or max(RANKS), len(names))
+    if shown * new.features.shape[0] > MOST_PREDICTIONS:
+        raise InputError(f"--top {top} on {data} would be over {MOST_PREDICTIONS:,} predictions; ask for fewer")
+    best, scores = model.top_k(preprocessing.apply(new.features, idf, data), max(shown, *RANKS))
+
+    def rows() -> Iterator[list[object]]:
+        yield ["row", *(f"{column}_{place + 1}" for place in range(shown) for column in ("label", "score"))]
+        for row in range(len(best)):
+            yield [row + 1, *(cell for place in range(shown) for cell in (names[best[row, place]], scores[row, place]))]
+
+    metrics = ranking_metrics(best, new.labels, preprocessing.multiclass) if new.labels.nnz else {}
+    return Prediction(rows(), metrics, [])

@@ -1,0 +1,154 @@
+import base64
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from runners import plot, sweep
+from runners.results import RunFolder
+from tests.support import summary_of
+
+SWEEP = """
+steps = 25
+eval_every = 1
+algorithm = {name = "consensus", size = 10000}
+target = {metric = "consensus_distance", value = 1.0}
+network.fabric = "switch"
+[sweep]
+"topology.kind" = ["ring", "complete", "path"]
+"network.latency" = ["0.001 ms", "100 ms"]
+"network.bandwidth" = ["1 Mbit/s", "10 Gbit/s"]
+seed = [0, 1]
+"""
+AWKWARD = r"<b>_50% $x$ & |\input{y}"
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plot")
+    (folder / "s.toml").write_text(SWEEP)
+    assert sweep.main([str(folder / "s.toml"), "--out", str(folder / "sweep")]) == 0
+    return folder / "sweep"
+
+
+@pytest.fixture
+def draw(tmp_path, monkeypatch):
+    """Runs the command, and returns the figure that it saved."""
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: saved.append(figure) or save(figure, path))
+
+    def run(*arguments):
+        assert plot.main([*map(str, arguments), "-o", str(tmp_path / "figure.png")]) == 0
+        return saved[-1]
+
+    return run
+
+
+def legend_of(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_curves_are_the_mean_over_seeds_with_the_theory_beside_them(swept, draw):
+    figure = draw(swept, "--x", "steps", "--where", "latency=100 ms", "--where", "bandwidth=1 Mbit/s")
+    (panel,) = figure.axes
+    tables = [RunFolder(path).read_table("metrics.csv") for path in swept.glob("ring_100-ms_1-Mbit*")]
+    mean = np.mean([table["consensus_distance"] for table in tables], axis=0)
+    np.testing.assert_allclose(panel.lines[0].get_ydata(), mean)
+    assert any(np.allclose(line.get_ydata()[-1], mean[0] * 0.80474**25, rtol=1e-3) for line in panel.lines[3:])
+    assert legend_of(figure)[:3] == ["ring", "complete", "path"]
+    assert len(panel.collections) == 3
+    assert "latency 100 ms, bandwidth 1 Mbit/s" in figure.get_suptitle()
+    assert figure.get_figwidth() <= 3.5
+
+
+def test_keys_that_do_not_fit_are_held_fixed_and_named_never_averaged(swept, draw):
+    figure = draw(swept, "--x", "time", "--by", "kind", "--by", "seed")
+    assert figure.get_suptitle() == "bandwidth 10 Gbit/s"
+    assert len(legend_of(figure)) == 3 * 2 * 2 + 1
+
+
+def test_the_map_names_the_winner_and_its_time(swept, draw):
+    figure = draw(swept, "--x", "network.latency", "--y", "network.bandwidth")
+    assert legend_of(figure) == ["complete"]
+    # One round: 100 ms, and seven messages of 40 kB through one link of 1 Mbit/s.
+    assert {text.get_position(): text.get_text() for text in figure.axes[0].texts}[1, 0] == "2.34 s"
+
+
+def test_a_setting_that_never_reaches_the_target_stays_visible(swept, draw):
+    figure = draw(
+        swept, "--x", "gap", "--y", "mb_to_target", "--where", "latency=100 ms", "--where", "bandwidth=1 Mbit/s"
+    )
+    assert legend_of(figure) == ["ring", "complete", "path (not reached)"]
+    assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()) == ("spectral gap", "sent to target (MB)")
+
+
+def test_separate_runs_are_told_apart_by_what_differs(simulate, draw):
+    runs = [
+        simulate("consensus", "steps=3", f"topology.nodes={nodes}", f"seed={seed}")
+        for nodes in (4, 6)
+        for seed in (0, 1)
+    ]
+    figure = draw(*runs)
+    assert legend_of(figure)[:2] == ["4 nodes", "6 nodes"]
+    assert [panel.get_xlabel() for panel in figure.axes] == ["steps", "simulated time (s)", "sent by all nodes (MB)"]
+    scaling = draw(*runs, "--x", "nodes", "--y", "mb")
+    assert scaling.axes[0].lines[0].get_ydata().tolist() == [summary_of(run)["bytes_sent"] / 1e6 for run in runs[::2]]
+
+
+@pytest.mark.parametrize(("name", "start"), [("f.png", b"\x89PNG"), ("f.pdf", b"%PDF"), ("f.svg", b"<?xml")])
+def test_the_suffix_chooses_the_format(swept, tmp_path, name, start):
+    assert plot.main([str(swept), "--y", "seconds_to_target", "-o", str(tmp_path / name)]) == 0
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_all_outputs_keep_a_users_text_as_text_and_the_report_stands_alone(swept, tmp_path):
+    folder = shutil.copytree(swept, tmp_path / "sweep")
+    (folder / "sweep.json").write_text((folder / "sweep.json").read_text().replace('"ring"', json.dumps(AWKWARD)))
+    assert plot.main([str(folder)]) == 0
+    written = {path.name for path in (folder / "figures").iterdir()}
+    assert {"winner.png", "consensus_distance_by_time.pdf", "mb_to_target_by_spectral_gap.png"} <= written
+    latex, markdown, report = (
+        (folder / "figures" / name).read_text() for name in ("table.tex", "table.md", "report.html")
+    )
+    assert r"\textless{}b\textgreater{}\_50\% \$x\$ \& \textbar{}\textbackslash{}input\{y\} & " in latex
+    assert {len(re.findall(r"(?<!\\)\|", line)) for line in markdown.splitlines() if line.startswith("|")} == {9}
+    assert "not reached" in markdown
+
+    tags, texts = [], []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed(report)
+    assert AWKWARD in texts
+    assert not {"b", "script", "link"} & {tag for tag, _ in tags}
+    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
+    assert len(sources) == len([name for name in written if name.endswith(".png")])
+    assert all(b"<svg" in base64.b64decode(source.removeprefix("data:image/svg+xml;base64,")) for source in sources)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--by", "topolgy.kind"], "did you mean 'topology.kind'?"),
+        (["--x", "time", "--y", "consensus"], "did you mean 'consensus_distance'?"),
+        (["--x", "gpa"], "no such number or key"),
+        (["--where", "kind=rnig"], "did you mean 'ring'?"),
+        (["-o", "figure.docx"], "end it in .png"),
+    ],
+)
+def test_a_bad_request_is_named(swept, capsys, arguments, message):
+    assert plot.main([str(swept), *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_folder_without_results_or_with_newer_ones_is_named(tmp_path, simulate, capsys):
+    run = simulate("consensus", "steps=1")
+    (run / "summary.json").write_text('{"format_version": 99}')
+    assert plot.main([str(tmp_path)]) == plot.main([str(run)]) == 2
+    first, second = capsys.readouterr().err.splitlines()
+    assert "holds no finished run" in first
+    assert "needs a newer gossiplab" in second

@@ -1,0 +1,145 @@
+import csv
+import os
+import signal
+
+import pytest
+
+from runners import sweep
+from runners.results import RunFolder
+from runners.sweeps.workers import Job, Workers
+from tests.support import sets, summary_of
+
+CONSENSUS = """
+steps = 30
+eval_every = 1
+algorithm = {name = "consensus", size = 100}
+target = {metric = "consensus_distance", value = 0.001}
+"""
+
+
+@pytest.fixture
+def run_sweep(tmp_path):
+    def run(text, *arguments, status=0, out="sweep"):
+        (tmp_path / "s.toml").write_text(text)
+        assert (
+            sweep.main([str(tmp_path / "s.toml"), "--out", str(tmp_path / out), "--device", "cpu", *arguments])
+            == status
+        )
+        if status != 2:
+            with (tmp_path / out / "sweep.csv").open() as file:
+                return list(csv.DictReader(file))
+        return None
+
+    return run
+
+
+def test_the_product_is_run_and_each_row_equals_a_run_of_its_own(run_sweep, simulate, tmp_path):
+    text = CONSENSUS + '[sweep]\ntopology.kind = ["ring", "complete"]\n"network.latency" = ["1 ms", "70 ms"]'
+    rows = run_sweep(text, "--jobs", "2")
+    assert [(row["topology.kind"], row["network.latency"], bool(row["replayed_from"])) for row in rows] == [
+        ("ring", "1 ms", False),
+        ("ring", "70 ms", True),
+        ("complete", "1 ms", False),
+        ("complete", "70 ms", True),
+    ]
+    for row in rows:
+        folder = tmp_path / "sweep" / row["folder"]
+        alone = simulate(folder / "scenario.toml")
+        assert {path.name for path in alone.iterdir()} <= {path.name for path in folder.iterdir()}
+        assert (folder / "metrics.csv").read_text() == (alone / "metrics.csv").read_text()
+        assert (row["model_sha256"], float(row["time_s"])) == tuple(
+            map(summary_of(alone).get, ["model_sha256", "time_s"])
+        )
+    # A complete graph averages in one round of 56 messages. A ring needs more rounds than there are.
+    assert [row["reached_target"] for row in rows] == ["no", "no", "yes", "yes"]
+    assert (rows[0]["seconds_to_target"], rows[3]["steps_to_target"]) == ("", "1")
+    assert float(rows[3]["mb_to_target"]) == 56 * 400 / 1e6
+    assert float(rows[3]["seconds_to_target"]) == pytest.approx(0.07 + 400 / 125e6)
+    serial = run_sweep(text, "--jobs", "1", out="serial")
+    assert serial == rows
+
+
+def test_resuming_does_only_what_is_missing(run_sweep, tmp_path, capsys):
+    rows = run_sweep(CONSENSUS + "sweep.seed = [0, 1]")
+    kept, broken = (tmp_path / "sweep" / row["folder"] for row in rows)
+    stamp = (kept / "summary.json").stat().st_mtime_ns
+    (broken / "summary.json").unlink()
+    run_sweep(CONSENSUS + "sweep.seed = [0, 1]", status=2)
+    assert "add --resume" in capsys.readouterr().err
+    assert run_sweep(CONSENSUS + "sweep.seed = [2, 0, 1]", "--resume")[1:] == rows
+    assert (kept / "summary.json").stat().st_mtime_ns == stamp
+    assert RunFolder(broken).read_table("metrics.csv")["step"].tolist() == list(range(31))
+    run_sweep(CONSENSUS + "sweep.seed = [0, 1]", "--resume", *sets("steps=31"), status=2)
+    assert "was run with another steps" in capsys.readouterr().err
+
+
+def test_failed_and_diverged_points_stay_visible_and_stop_nothing(run_sweep, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "class Picky(torch.nn.Sequential):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(torch.nn.Flatten(), torch.nn.LazyLinear(1))\n"
+        "    def forward(self, rows):\n"
+        "        assert len(rows) != 13, 'thirteen rows'\n"
+        "        return super().forward(rows)\n"
+    )
+    text = """
+steps = 20
+topology.nodes = 2
+compute.step_time = "1 ms"
+model.name = "./mine.py:Picky"
+[sweep]
+algorithm = [{name = "dsgd", batch_size = 13}, {name = "dsgd", weight_decay = 1e6}, {name = "ce-dscgdm", period = 5}]
+"""
+    rows = run_sweep(text, "--jobs", "1", status=1)
+    assert [(row["algorithm"], row["status"], row["error"]) for row in rows] == [
+        ("dsgd batch_size=13", "failed", "AssertionError: thirteen rows"),
+        ("dsgd weight_decay=1000000.0", "diverged", ""),
+        ("ce-dscgdm", "finished", ""),
+    ]
+    assert rows[2]["messages_sent"] == "8"
+    assert "mine.py" in (tmp_path / "sweep" / rows[0]["folder"] / "log.txt").read_text()
+    assert "1 failed, 1 diverged, 1 finished" in capsys.readouterr().out
+
+
+def test_a_worker_that_is_killed_costs_one_job():
+    with Workers(1) as workers:
+        workers.queue.append(Job(signal.raise_signal, (signal.SIGKILL,), "killed"))
+        workers.queue.append(Job(os.getenv, ("NO_SUCH_VARIABLE",), "sound"))
+        results = dict(workers.results())
+    assert "out of memory" in results["killed"]
+    assert results["sound"] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "sweeps nothing"),
+        ("sweep.seed = 3", "[sweep] seed: expected a list"),
+        ("sweep.seed = []", "expected a list of one value or more"),
+        ("sweep.seed = [1, 1]", "lists 1 twice"),
+        ("sweep.topology.knid = ['ring']", "s.toml: topology.knid: unknown key; did you mean 'kind'?"),
+        (
+            "topology.kind = 'hypercube'\nsweep.topology.nodes = [8, 12]",
+            "set nodes to 8 or 16 (at the point topology.nodes=12)",
+        ),
+        (
+            f"sweep = {{seed = {list(range(101))}, steps = {list(range(1, 101))}}}",
+            "10,100 points, and the limit is 10,000",
+        ),
+        ("sweep.seed = [0]\ntarget = {metric = 'test_pa', value = 0.9}", "did you mean 'test_ap'?"),
+        ("sweep.seed = [0]\ntarget = {test_ap = 0.9}", "needs a metric and a value"),
+        ("sweep.data.positive = [[1], [77]]", "(at the point data.positive=[77])"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_every_point_is_checked_before_any_runs(run_sweep, tmp_path, capsys, text, message):
+    run_sweep(text, status=2)
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_the_command_line_can_set_a_list_or_fix_a_swept_key(tmp_path, capsys):
+    (tmp_path / "s.toml").write_text(CONSENSUS + "sweep = {seed = [0, 1], 'topology.nodes' = [2, 3]}")
+    assert sweep.main([str(tmp_path / "s.toml"), "--dry-run", *sets("seed=7", "sweep.topology.nodes=[4, 5, 6]")]) == 0
+    assert capsys.readouterr().out.split() == ["topology.nodes", "4,", "5,", "6", "runs", "3"]
