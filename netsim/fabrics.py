@@ -39,8 +39,9 @@ def switch(model: NetworkModel, mixing: Mixing) -> nx.Graph:
 def racks(model: NetworkModel, mixing: Mixing) -> nx.Graph:
     import networkx as nx
 
-    graph, firsts = nx.empty_graph(mixing.size), range(0, mixing.size, model.rack_size)
+    firsts = range(0, mixing.size, model.rack_size)
     core = mixing.size + len(firsts)
+    graph = nx.empty_graph(core + 1)
     uplink = model.rack_size * model.bandwidth / model.oversubscription
     for rack, first in enumerate(firsts):
         graph.add_node(top := mixing.size + rack, name=f"rack {rack}")

@@ -20,7 +20,7 @@ def metropolis(edges: sparse.coo_array) -> sparse.csr_array:
 
 def lazy(edges: sparse.coo_array) -> sparse.csr_array:
     """(I + Metropolis) / 2, which has no negative eigenvalue."""
-    return (_weighted(edges, 0) + metropolis(edges)) / 2
+    return (_weighted(edges, 0.0) + metropolis(edges)) / 2
 
 
 def max_degree(edges: sparse.coo_array) -> sparse.csr_array:

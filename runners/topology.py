@@ -121,7 +121,7 @@ class _Study:
         self._notes[:0] = result.mixing.notes
         console.show_rows({"topology": result.name, **self._setting(), **graph_rows(result)})
         self._show_notes()
-        title = f"{result.name} of {topology.nodes:,}: spectral gap {result.mixing.spectral_gap:.4g}"
+        title = f"{result.name}, K = {topology.nodes:,}: spectral gap {result.mixing.spectral_gap:.4g}"
         if result.mixing.period > 1:
             title += f" over {result.mixing.period} rounds"
         if math.isfinite(result.seconds):
@@ -146,7 +146,7 @@ class _Study:
         console.show_rows(setting := self._setting())
         print(ranking_table(results), flush=True)
         self._show_notes()
-        title = f"{setting['nodes']} nodes, messages of {setting['message']}\n{setting['network']}"
+        title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
         draw_ranking(_with_folder(figure), title, results)
 
     def _candidates(self) -> Iterator[Topology]:

@@ -96,8 +96,8 @@ def _check_ids(listing: Listing, path: Path) -> None:
         for node in edge.source, edge.target:
             if numbered and isinstance(node, str):
                 raise InputError(
-                    f"{path}, {edge.place}: {node!r} is not a number, as the other nodes are. "
+                    f"{path}, {edge.place}: {node!r} is not a plain whole number, as the other nodes are. "
                     f"Start a comment with #, and write a header like {HEADER_EXAMPLE}"
                 )
-            if (first := spellings.setdefault(str(node).casefold(), node)) != node:
+            if (first := spellings.setdefault(str(node).casefold().rstrip("."), node)) != node:
                 raise InputError(f"{path}, {edge.place}: {node!r} was {first!r} before; spell a node one way")

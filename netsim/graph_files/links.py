@@ -37,7 +37,8 @@ def _quantity(name: str, key: str, value: object, unit: str | None) -> float:
     text = str(value).strip()
     bare = text[-1:].isdigit()
     if unit and bare:
-        text += " " + {"mbps": "Mbps", "gbps": "Gbps"}.get(unit, unit)
+        # Headers come in any case. That leaves a time clear, but not bits and bytes.
+        text += " " + (unit.lower() if key == "latency" else {"mbps": "Mbps", "gbps": "Gbps"}.get(unit, unit))
     try:
         return float(DIMENSIONS[key].parse(text))
     except ValueError as error:

@@ -1,10 +1,13 @@
 """What every graph format is read into."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_WHOLE_NUMBER = re.compile(r"\+?(-?\d{1,18})(?:[.,]0+)?", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
+# As NumPy and spreadsheets write numbers. With three decimals, 1.000 may be a thousand.
+_DECIMAL = re.compile(r"[+-]?\d{1,15}(?!\.\d{3}$)(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
 
 
 class Edge(NamedTuple):
@@ -27,5 +30,7 @@ class Listing:
 
 def node_id(written: object) -> int | str:
     """A whole number however it is spelt, so that 7, 07 and 7.0 are one node."""
-    text = str(written).strip()
-    return int(match[1]) if (match := _WHOLE_NUMBER.fullmatch(text)) else text
+    text = unicodedata.normalize("NFKC", str(written)).strip()
+    if _WHOLE_NUMBER.fullmatch(text):
+        return int(text)
+    return int(float(text)) if _DECIMAL.fullmatch(text) and float(text).is_integer() else text

@@ -11,6 +11,7 @@ from netsim.errors import InputError
 from netsim.limits import MAX_GRAPH_FILE_BYTES
 
 DELIMITERS = "\t;,|"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|REF!|VALUE!|NUM!|NULL!|NAME\?)")
 
 
 class Row(NamedTuple):
@@ -48,7 +49,7 @@ def split_rows(text: str, path: Path) -> list[Row]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if _holds_cells(line)]
     # Neither quoted text nor the attributes that networkx writes in braces show the delimiter.
     sample = [re.sub(r'"[^"]*"|\{.*\}|\s#.*', "", line).strip(" ") for _, line in lines[:100]]
-    delimiter = next((mark for mark in DELIMITERS if 2 * sum(mark in line for line in sample) > len(sample)), None)
+    delimiter = next((mark for mark in DELIMITERS if 2 * sum(mark in line for line in sample) >= len(sample)), None)
     rows = []
     for number, line in lines:
         try:
@@ -60,14 +61,14 @@ def split_rows(text: str, path: Path) -> list[Row]:
 
 def _holds_cells(line: str) -> bool:
     line = line.strip().strip(DELIMITERS + '" ')
-    return bool(line) and not line.startswith(("#", "%", "sep="))
+    return bool(line) and (not line.startswith(("#", "%", "sep=")) or _SPREADSHEET_ERROR.match(line) is not None)
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
     attributes = re.search(r"(?<=[\s,;|])\{.*\}\s*$", line)
     line = line[: attributes.start()] if attributes else line
     if '"' not in line:
-        cells = re.sub(r"\s#.*", "", line).split(delimiter)
+        cells = re.sub(r"\s#(\s.*)?$", "", line).split(delimiter)
     elif delimiter is None:
         cells = shlex.split(line, comments=True)
     else:

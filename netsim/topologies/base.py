@@ -88,7 +88,7 @@ class Topology(Choice):
 
 class MayBeDisconnected(Topology):
     allow_disconnected: bool = False
-    """Run even if some nodes never hear of others. The spectral gap is then 0."""
+    """Run even if some nodes never hear of others."""
 
     def _check_connected(self, graph: nx.Graph, subject: object, mend: str) -> list[str]:
         """The notes on a graph that may run."""

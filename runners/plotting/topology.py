@@ -25,12 +25,14 @@ def draw_graph(path: Path, title: str, result: Forecast, tolerance: float) -> No
     mixing = result.mixing
     varies = mixing.period > 1 or not mixing.repeats
     rounds = min(mixing.period, MOST_ROUNDS_DRAWN) if mixing.repeats else MOST_ROUNDS_DRAWN
+    # Nodes with places of their own lie too close together for numbers.
+    labelled = mixing.size <= MOST_NODES_LABELLED and not nx.get_node_attributes(mixing.graph, "position")
     with panels(path, rounds + 1, title, share_y=False, width=0.75 if varies else 1.1) as axes:
         for round, panel in enumerate(axes[:-1]):
             if mixing.size > MOST_NODES_DRAWN or mixing.messages_per_round > 2 * MOST_EDGES_DRAWN:
                 _draw_matrix(panel, mixing.matrix(round))
             else:
-                _draw_edges(panel, mixing.matrix(round), _layout(mixing, varies))
+                _draw_edges(panel, mixing.matrix(round), _layout(mixing, varies), labelled)
             if varies:
                 panel.set_title(f"round {round + 1}" + f" of {mixing.period}" * mixing.repeats)
         _draw_decay(axes[-1], result, tolerance)
@@ -52,12 +54,11 @@ def _layout(mixing: Mixing, varies: bool) -> dict[int, np.ndarray]:
     return dict(nx.kamada_kawai_layout(graph) if mixing.connected else nx.spring_layout(graph, seed=0))
 
 
-def _draw_edges(panel: Axes, matrix: sparse.csr_array, positions: dict[int, np.ndarray]) -> None:
+def _draw_edges(panel: Axes, matrix: sparse.csr_array, positions: dict[int, np.ndarray], labelled: bool) -> None:
     sends = (matrix != 0).T
     directed = (sends != sends.T).nnz > 0
     graph = nx.from_scipy_sparse_array(sends, create_using=nx.DiGraph if directed else nx.Graph)
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
-    labelled = len(graph) <= MOST_NODES_LABELLED
     size = min(150, 2800 / len(graph)) if labelled else 14
     arrows = {"arrows": True, "arrowsize": 7} if directed and len(graph.edges) <= MOST_ARROWS else {"arrows": False}
     width = min(1, 8 / math.sqrt(len(graph.edges) + 1))
@@ -81,13 +82,15 @@ def _draw_matrix(panel: Axes, matrix: sparse.csr_array) -> None:
 def _draw_decay(panel: Axes, result: Forecast, tolerance: float) -> None:
     decay, floor = result.decay, tolerance / 10
     followed = len(decay.distances) - 1
-    panel.plot(np.maximum(decay.distances, floor / 10), marker="o" if decay.rounds <= 30 else "", markersize=3)
+    panel.plot(
+        np.maximum(decay.distances, floor / 10), marker="o" if followed == decay.rounds <= 30 else "", markersize=3
+    )
     if followed < decay.rounds < math.inf:
         style = "--" if decay.is_upper_bound else "-"
         panel.plot([followed, decay.rounds], [decay.distances[-1], tolerance], style, color=COLOURS[0])
     panel.axhline(tolerance, color="0.5", linestyle=":", linewidth=1)
-    panel.set(xlabel="rounds", ylabel="distance from the mean (share of first)", yscale="log", ylim=(floor, 1.5))
-    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    panel.set(xlabel="rounds", ylabel="relative distance from the mean", yscale="log", ylim=(floor, 1.5))
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def draw_ranking(path: Path, title: str, results: list[Forecast]) -> None:

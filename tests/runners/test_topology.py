@@ -1,0 +1,117 @@
+import math
+import re
+
+import numpy as np
+import pytest
+
+from runners import topology
+from runners.forecast import diameter, follow_decay, forecast
+from runners.results import METRICS, RunFolder
+from runners.scenario.files import BUNDLED
+from runners.scenario.loading import load_scenario
+from tests.support import mixing_of
+
+UNEVEN = ["network.preset=home", "network.uplink_spread=0.5", "compute.step_time=20 ms", "compute.spread=0.5"]
+
+
+@pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        assert topology.main(line.split()) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def rows(output):
+    return dict(re.split(r"\s{2,}", line, maxsplit=1) for line in output.out.splitlines() if line)
+
+
+def test_a_graph_is_described_and_drawn(command, tmp_path):
+    shown = rows(command("--kind ring --nodes 8 --message 1MB --set network.bandwidth=8Mbit/s"))
+    assert (shown["degree"], shown["diameter"], shown["spectral gap"]) == ("2", "4", "0.19526")
+    assert (shown["bytes a round"], shown["seconds a round"]) == ("16.00 MB", "1.005 s")
+    assert (tmp_path / shown["figure"]).read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_time_varying_graph_is_described_by_its_period(command, tmp_path):
+    shown = rows(command("--kind one-peer-exponential --nodes 4 -o graph.svg"))
+    assert (shown["degree"], shown["spectral gap"]) == ("1 in a round", "1 over 2 rounds")
+    assert shown["rounds to consensus"] == "2"
+    assert (tmp_path / "graph.svg").exists()
+
+
+def test_a_disconnected_file_never_reaches_consensus(command, tmp_path):
+    (tmp_path / "two.txt").write_text("a b\nb c\nd e\n")
+    assert "2 components" in command("--graph two.txt", status=2).err
+    shown = rows(command("--graph two.txt --set topology.allow_disconnected=true"))
+    assert (shown["diameter"], shown["time to consensus"]) == ("infinite", "never")
+
+
+def test_the_best_topology_depends_on_the_message(command):
+    def ranking(message):
+        output = command(f"--rank --nodes 12 --network home --message {message}")
+        assert "hypercube is left out" in output.err
+        assert "overridden" not in output.err
+        return [line.split()[0] for line in output.out.split("\n\n")[1].splitlines()[1:]]
+
+    assert ranking("100B")[0] == "complete"
+    assert ranking("45MB")[0] == "base"
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ring", []),
+        ("star", ["network.fabric=switch"]),
+        ("tree", UNEVEN),
+        ("exponential", ["network.fabric=racks", "network.rack_size=4"]),
+        ("base", UNEVEN),
+        ("random-matching", UNEVEN),
+    ],
+)
+def test_the_forecast_matches_a_consensus_run(simulate, monkeypatch, kind, settings):
+    monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
+    overrides = [f"topology.kind={kind}", "topology.nodes=12", "algorithm.size=5000", *settings]
+    scenario = load_scenario(BUNDLED / "consensus.toml", overrides)
+    mixing = scenario.topology.mixing(0)
+    predicted = forecast(
+        kind, mixing, scenario.network.graph(mixing, 0), scenario.compute.processors(12, 0), 20_000, 1e-3
+    )
+    folder = simulate("consensus", *overrides, f"steps={predicted.decay.rounds + 5}")
+    run = RunFolder(folder).read_table(METRICS)
+    reached = np.flatnonzero(run["consensus_distance"] <= 1e-3 * run["consensus_distance"][0])[0]
+    assert predicted.decay.rounds == pytest.approx(reached, rel=0.02)
+    assert predicted.seconds == pytest.approx(run["time_s"][reached], rel=0.03)
+    assert predicted.bytes == pytest.approx(run["bytes_sent"][reached], rel=0.02)
+
+
+def test_a_forecast_that_is_cut_short_is_an_upper_bound(monkeypatch):
+    whole = follow_decay(mixing_of("ring", 40), 1e-3)
+    monkeypatch.setattr("runners.forecast.MOST_MULTIPLICATIONS", 10**6)
+    short = follow_decay(mixing_of("ring", 40), 1e-3)
+    assert (whole.is_upper_bound, short.is_upper_bound) == (False, True)
+    assert whole.rounds <= short.rounds <= math.log(1e-3, mixing_of("ring", 40).contraction)
+
+
+def test_the_diameter_follows_directions_and_is_a_bound_on_large_graphs():
+    assert diameter(mixing_of("exponential", 16)) == (4, False)
+    assert diameter(mixing_of("path", 3000)) == (2999, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--kind hypercube --nodes 12", "set nodes to 8 or 16"),
+        ("--kind rign", "did you mean 'ring'"),
+        ("--message 45", "--message: '45' has no unit"),
+        ("--network moon", "'moon' is unknown"),
+        ("--graph none.gml", "does not exist"),
+        ("--tolerance 0", "--tolerance"),
+        ("-o graph.doc", ".png, .pdf, .svg"),
+    ],
+)
+def test_bad_input_gets_one_line(command, line, message):
+    assert message in command(line, status=2).err
