@@ -24,4 +24,4 @@ def describe_components(graph: nx.Graph) -> str | None:
 
 def first_few(items: Iterable[object], separator: str = ", ") -> str:
     texts = [str(item) for item in items]
-    return separator.join(texts[:MOST_NAMED] + ["..."] * (len(texts) > MOST_NAMED))
+    return separator.join(texts[:MOST_NAMED] + [f"and {len(texts) - MOST_NAMED:,} more"] * (len(texts) > MOST_NAMED))

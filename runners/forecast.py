@@ -18,9 +18,9 @@ from netsim.mixing import Mixing
 from netsim.seeding import random_stream
 from netsim.spectrum import ROUNDING
 
-# Budgets, each for about a second of work.
+# Budgets that keep a forecast short on large graphs.
 MOST_MULTIPLICATIONS = 10**9
-MOST_MESSAGES = 10_000
+MOST_MESSAGES = 4000
 MOST_ROUNDS_TIMED = 64
 MOST_NODES_FOR_DIAMETER = 2048
 PROBES = 128

@@ -130,15 +130,20 @@ class _Study:
 
     def rank(self, figure: Path) -> None:
         from runners.plotting.topology import draw_ranking
+        from runners.progress import Progress
         from runners.topology_tables import ranking_table
 
-        results = []
-        for topology in self._candidates():
-            mixing = topology.mixing(self._scenario.seed)
-            if mixing.messages_per_round * mixing.period > MOST_MESSAGES_RANKED:
-                self._notes.append(f"{topology.name} is left out, being slow to time; try --kind {topology.name}")
-            else:
-                results.append(self._forecast(topology, mixing))
+        results, candidates, progress = [], list(self._candidates()), Progress()
+        with progress:
+            for done, topology in enumerate(candidates):
+                progress.status = topology.name
+                progress.show(done, len(candidates))
+                mixing = topology.mixing(self._scenario.seed)
+                if mixing.messages_per_round * mixing.period > MOST_MESSAGES_RANKED:
+                    self._notes.append(f"{topology.name} is left out, being slow to time; try --kind {topology.name}")
+                else:
+                    results.append(self._forecast(topology, mixing))
+        # Times that differ only by rounding tie, and the cheaper graph goes first.
         results.sort(key=lambda result: (float(f"{result.seconds:.9g}"), result.bytes))
         network = self._scenario.network
         if network.fabric == "topology" and network.uplink is None:

@@ -108,3 +108,6 @@ def draw_ranking(path: Path, title: str, results: list[Forecast]) -> None:
         names = [result.name + " (never)" * math.isinf(result.seconds) for result in results]
         axes[0].set_yticks(range(len(results)), names, parse_math=False)
         axes[0].set_ylim(len(results) - 0.5, -0.5)
+        if any(result.decay.is_upper_bound for result in results):
+            axes[0].plot([], [], "<", color=COLOURS[0], markersize=5, label="at most")
+            axes[0].legend(loc="upper right")
