@@ -110,4 +110,4 @@ def draw_ranking(path: Path, title: str, results: list[Forecast]) -> None:
         axes[0].set_ylim(len(results) - 0.5, -0.5)
         if any(result.decay.is_upper_bound for result in results):
             axes[0].plot([], [], "<", color=COLOURS[0], markersize=5, label="at most")
-            axes[0].legend(loc="upper right")
+            axes[0].legend(loc="upper right", frameon=True, framealpha=1)
