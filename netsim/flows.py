@@ -99,11 +99,15 @@ def _share(changed: Iterable[Resource], now: float) -> Iterable[Flow]:
         for flow, limit in zip(resource.flows, limits, strict=True):
             rate = limit if limit < level else level
             if abs(rate - flow.rate) > TOLERANCE * rate:
+                slower = rate < flow.rate
                 flow.remaining -= flow.rate * (now - flow.since)
                 flow.rate, flow.since = rate, now
                 rerated[flow] = None
                 for other in flow.resources:
-                    if not other.queued:
+                    has_room = other.level == math.inf and (
+                        slower or (len(other.flows) == 1 and rate <= other.capacity)
+                    )
+                    if not (other.queued or has_room):
                         other.queued = True
                         queue.append(other)
         resource.queued = False

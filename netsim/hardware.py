@@ -35,8 +35,7 @@ PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink"
 class NetworkModel(Options):
     """What carries the messages in simulation."""
 
-    resets: ClassVar[dict[str, tuple[str, ...]]] = {"preset": PRESET_KEYS}
-    """Overriding a key here drops the file's values for those that it stands for."""
+    resets: ClassVar = {"preset": PRESET_KEYS}
 
     preset: Literal[tuple(PRESETS)] | None = None  # type: ignore[valid-type]
     """A typical network. Other keys override its values."""
@@ -154,7 +153,7 @@ class NetworkModel(Options):
 class ComputeModel(Options):
     """How long a node computes in simulation. The wall clock never enters."""
 
-    alternatives = ("step_time", "speed")
+    resets: ClassVar = {"step_time": ("speed",), "speed": ("step_time",)}
 
     step_time: Seconds | None = None
     """A fixed time for each computation, such as one gradient."""
@@ -168,7 +167,7 @@ class ComputeModel(Options):
     @model_validator(mode="before")
     @classmethod
     def _one_model(cls, table: dict[str, Any]) -> dict[str, Any]:
-        given = [key for key in cls.alternatives if table.get(key) is not None]
+        given = [key for key in ("step_time", "speed") if table.get(key) is not None]
         if len(given) > 1:
             raise ValueError("set step_time or speed, not both")
         return table if given else table | {"speed": "10 GFLOP/s"}

@@ -43,12 +43,16 @@ class Mixing:
         self.notes = list(notes)
         self._graph = graph
         self._transposed = [matrix.T.tocsr() for matrix in self.matrices]
+        # Enough for a static graph, which is asked the same in every round.
+        self._neighbours_in = lru_cache(maxsize=self.size)(self._look_up_neighbours)
 
     def matrix(self, round: int) -> sparse.csr_array:
         return self.matrices[round % self.period]
 
     def neighbours(self, rank: int, round: int) -> Neighbours:
-        phase = round % self.period
+        return self._neighbours_in(rank, round % self.period)
+
+    def _look_up_neighbours(self, rank: int, phase: int) -> Neighbours:
         targets = tuple(node for node in _row(self._transposed[phase], rank) if node != rank)
         return Neighbours(_row(self.matrices[phase], rank), targets)
 

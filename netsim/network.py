@@ -56,7 +56,8 @@ class Network:
             reached: dict[int, set[int]] = {}
             for vertex in frontier:
                 for neighbour in adjacent[vertex]:
-                    if neighbour not in onward:
+                    # A dead end lies on no path, and a backbone has thousands.
+                    if neighbour not in onward and len(adjacent[neighbour]) > 1:
                         reached.setdefault(neighbour, set()).add(vertex)
             if not reached:
                 raise InputError(f"the network has no path from node {source} to node {target}")

@@ -23,8 +23,8 @@ class Options(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
-    alternatives: ClassVar[tuple[str, ...]] = ()
-    """Keys that exclude each other, so that overriding one drops the rest."""
+    resets: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Overriding one of these keys drops the file's values for the keys that it replaces."""
 
 
 class Choice(Options):

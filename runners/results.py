@@ -31,6 +31,11 @@ PREPROCESSING, PRECISION_RECALL = "preprocessing.json", "precision_recall.csv"
 LABELS, SPARSITY_FIGURE = "labels.csv", "sparsity.png"
 TRACE, TAPE, LOG = "trace.json", "tape.bin", "log.txt"
 CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE = "convergence.png", "precision_recall.png"
+# Those that readers rely on.
+SUMMARY_KEYS = (
+    *("status", "backend", "algorithm", "nodes", "spectral_gap", "contraction", "steps", "time_s", "bytes_sent"),
+    *("messages_sent", "time_shares", "metrics", "extras"),
+)
 # These do not depend on how long anything took.
 TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE, LABELS, SPARSITY_FIGURE
 RUN_FILES = SUMMARY, SCENARIO, METRICS, CONVERGENCE_FIGURE, TRACE, TAPE, *TIMELESS_FILES
@@ -56,7 +61,7 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path, keys: Iterable[str]) -> dict[str, Any]:
     """A JSON file with a format version that this release can read."""
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
@@ -65,6 +70,8 @@ def read_versioned(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or was not written by gossiplab") from None
     if is_newer:
         raise InputError(f"{path} has format {record['format_version']}, which needs a newer gossiplab")
+    if missing := [key for key in keys if key not in record]:
+        raise InputError(f"{path} is damaged: it lacks {missing[0]}")
     return record
 
 
@@ -113,7 +120,7 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any]:
         if not (self.path / SUMMARY).is_file():
             raise InputError(f"{self.path} holds no finished run: it has no {SUMMARY}")
-        return read_versioned(self.path / SUMMARY)
+        return read_versioned(self.path / SUMMARY, SUMMARY_KEYS)
 
     def read_record(self, name: str, model: type[M]) -> M:
         try:

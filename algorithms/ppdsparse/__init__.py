@@ -1,6 +1,11 @@
 """PPDSparse (Yen et al., 2017): one-versus-all linear classifiers for very many labels."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from algorithms.ppdsparse.estimator import PPDSparseClassifier
+
+__all__ = ["PPDSparseClassifier"]
 
 
 def __getattr__(name: str) -> Any:

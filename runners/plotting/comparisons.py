@@ -1,5 +1,6 @@
 """One number for each run, such as its time to the target, against a setting or the spectral gap."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ from runners.sweeps.target import COSTS_TO_TARGET
 
 # Values that span more than this factor get a logarithmic axis.
 WIDEST_LINEAR = 8
+NAME_CHARACTERS = 30
 
 
 def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None:
     """Each setting on a line of its own, the best on top."""
     sign = -1 if number in study.metrics and number not in LOG_SCALED else 1
     groups = sorted(study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(group, number)[0], nan=np.inf))
-    with frame(path, _title(study, number), study, height=0.6 + 1.2 * LINE_INCHES * len(groups)) as drawn:
+    names = [textwrap.fill(group.name(keys), NAME_CHARACTERS) for group in groups]
+    row_inches = LINE_INCHES * (0.4 + 0.8 * max(name.count("\n") + 1 for name in names))
+    with frame(path, _title(study, number), study, height=0.6 + row_inches * len(groups)) as drawn:
         (panel,) = drawn.axes
         for place, group in enumerate(groups):
             mean, error = _spread(group, number)
@@ -29,7 +33,7 @@ def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None
             if remark := _remarks(group, number):
                 side = panel.get_yaxis_transform()
                 panel.text(0.99, place, remark, transform=side, ha="right", va="center", color="0.4", size="small")
-        panel.set_yticks(range(len(groups)), [plain(group.name(keys)) for group in groups])
+        panel.set_yticks(range(len(groups)), list(map(plain, names)))
         panel.set(ylim=(len(groups) - 0.5, -0.5), xlabel=number_label(number))
         _scale(panel, "x", [_spread(group, number)[0] for group in groups])
 

@@ -12,6 +12,7 @@ from runners.labels import LOG_SCALED, metric_label, unit_of
 from runners.plotting.chart import Frame, frame, legend_entry, looks, use_log_scale
 from runners.plotting.run_figures import cost_label
 from runners.plotting.study import Group, Study
+from runners.plotting.theory import THEORIES
 
 # Where the runs' costs differ by more than this factor, a linear axis would hide the cheap ones.
 WIDEST_LINEAR = 20
@@ -35,8 +36,11 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
             if spent and max(spent) > WIDEST_LINEAR * min(spent):
                 use_log_scale(panel, "x")
         _finish(drawn, study, metric)
-        if metric == "consensus_distance" and "step" in costs:
-            _draw_theory(drawn, drawn.axes[list(costs).index("step")], groups, keys)
+        if "step" in costs and metric in THEORIES:
+            panel = drawn.axes[list(costs).index("step")]
+            limits = panel.get_ylim()
+            drawn.legend |= THEORIES[metric](panel, groups, looks(groups, keys))
+            panel.set_ylim(limits)
 
 
 def _is_zero(group: Group, metric: str) -> bool:
@@ -82,19 +86,3 @@ def _finish(drawn: Frame, study: Study, metric: str) -> None:
     if study.target is not None and study.target.metric == metric:
         for panel in drawn.axes:
             drawn.legend["target"] = panel.axhline(study.target.value, color="0.6", linewidth=0.7, zorder=1)
-
-
-def _draw_theory(drawn: Frame, panel: Axes, groups: list[Group], keys: list[str]) -> None:
-    """For plain gossip, the distance after t steps is at most lambda^t times the first."""
-    limits = panel.get_ylim()
-    for group, look in zip(groups, looks(groups, keys), strict=True):
-        outcomes = [run.outcome for run in group.runs if run.outcome.summary.get("algorithm") == "consensus"]
-        if outcomes:
-            steps = outcomes[0].table["step"]
-            bounds = [each.table["consensus_distance"][0] * each.summary["contraction"] ** steps for each in outcomes]
-            theory: dict[str, Any] = {"linewidth": 2.8, "alpha": 0.25, "zorder": 1}
-            panel.plot(steps, np.mean(bounds, axis=0), color=look["color"], **theory)
-            drawn.legend["theory: \N{GREEK SMALL LETTER LAMDA}\N{MODIFIER LETTER SMALL T}"] = Line2D(
-                [], [], color="k", **theory
-            )
-    panel.set_ylim(limits)

@@ -37,7 +37,7 @@ def draw_sparsity(folder: RunFolder, run: str) -> None:
         for panel, (column, label) in zip(axes, columns.items(), strict=True):
             counts = np.maximum(labels[column][shown], 1)
             panel.plot(positives, counts, ".", markersize=3, alpha=float(np.clip(500 / len(counts), 0.1, 1)))
-            if np.ptp(positives) > 0:
+            if np.ptp(positives) > 0 and np.ptp(counts) > 0:
                 power, scale = np.polyfit(np.log(positives), np.log(counts), 1)
                 ends = np.array([positives.min(), positives.max()])
                 panel.plot(ends, np.exp(scale) * ends**power, color=COLOURS[1], label=f"fit: power {power:.2f}")

@@ -150,7 +150,7 @@ def load_study(folders: Sequence[Path]) -> Study:
 
 
 def _load_sweep(folder: Path) -> Study:
-    index = read_versioned(folder / INDEX)
+    index = read_versioned(folder / INDEX, ["axes", "target", "runs"])
     try:
         target = index["target"] and Target.model_validate(index["target"])
         entries = [(entry["labels"], RunFolder(folder / entry["folder"]), entry["error"]) for entry in index["runs"]]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -69,14 +70,12 @@ class Draft:
 
     def _outdated_keys(self, name: str, options: type[Options]) -> set[str]:
         """The file's keys that an override leaves without meaning, such as the old algorithm's own options."""
-        if any(_covers(self._overridden, (name, key)) for key in options.alternatives):
-            return set(options.alternatives)
-        if name in MENUS and (name, MENUS[name].selector) in self._overridden:
-            try:
-                return self._pick(name, self._original).model_fields.keys() - options.model_fields.keys()
-            except InputError:
-                return set()
-        return set()
+        newly_set = [key for key in self._document[name] if (name, key) in self._overridden]
+        outdated = {replaced for key in newly_set for replaced in options.resets.get(key, ())}
+        if name in MENUS and MENUS[name].selector in newly_set:
+            with suppress(InputError):
+                outdated |= self._pick(name, self._original).model_fields.keys() - options.model_fields.keys()
+        return outdated
 
     def _pick(self, name: str, document: dict[str, Any]) -> type[Options]:
         key = name, MENUS[name].selector

@@ -143,6 +143,8 @@ def test_an_override_drops_the_keys_that_it_makes_meaningless():
     scenario = load_scenario(RING, ["algorithm.name=consensus", "compute.speed=1 GFLOP/s"])
     assert (scenario.data, scenario.model, scenario.compute.step_time) == (None, None, None)
     assert load_scenario(RING, ["algorithm.name=soap", "model.name=linear"]).algorithm.lr == 2
+    home = load_scenario(RING, ["network.preset=home", "network.latency=1 s"]).network
+    assert (home.fabric, home.latency, home.uplink, home.downlink) == ("switch", 1, 20e6 / 8, None)
 
 
 def test_relative_paths_start_at_the_scenario_or_on_the_command_line_at_the_shell(tmp_path, monkeypatch):

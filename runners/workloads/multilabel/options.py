@@ -1,6 +1,6 @@
 """The [data] table of a task with many labels."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -12,7 +12,7 @@ GENERATED = {"name": "synthetic", "rows": 20_000, "features": 20_000, "labels": 
 class MultilabelData(Options):
     """Sparse rows, each with any number of labels. Every node holds all of them."""
 
-    alternatives = ("name", "path")
+    resets: ClassVar = {"path": ("name", "rows", "features", "labels"), "name": ("path", "test_path")}
 
     name: Literal["synthetic"] | None = None
     """Seeded word counts with power-law labels and features. The default if there is no `path`."""

@@ -109,7 +109,7 @@ class Tied(nn.Module):
         self.unused = nn.Parameter(torch.ones(3))
 
     def forward(self, rows):
-        return self.last(self.second(self.first(self.frozen(rows.flatten(1))).tanh())).squeeze(1)
+        return self.last(self.second(self.first(self.frozen(rows.flatten(1))).tanh()).tanh()).squeeze(1)
 
 def narrow(): return nn.Linear(5, 1)
 def two_outputs(): return nn.Sequential(nn.Flatten(), nn.LazyLinear(2))

@@ -1,0 +1,78 @@
+"""How PPDSparse's real training time changes with ranks and threads, and with the size of the data.
+
+    python benchmarks/ppdsparse_scaling.py cores TRAIN TEST    two ranks and two threads, beside one
+    python benchmarks/ppdsparse_scaling.py size                500,000 x 200,000 x 50,000, beside a tenth of that
+
+Both take --preset. `cores` needs two idle cores.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+REPEATS = 5
+FULL_SIZE = {"rows": 500_000, "features": 200_000, "labels": 50_000}
+
+
+def run(ranks: int, *overrides: str) -> dict[str, Any]:
+    """The summary of a real run, with the CPU seconds of the whole job and its largest process's peak memory."""
+    settings = [word for override in (f"topology.nodes={ranks}", *overrides) for word in ("--set", override)]
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["mpirun", "-n", str(ranks), sys.executable, "-m", "runners.real", "ppdsparse_k4", "--out", folder]
+        job = subprocess.Popen([*command, *settings], stdout=subprocess.DEVNULL)
+        _, job.returncode, usage = os.wait4(job.pid, 0)
+        if job.returncode:
+            sys.exit("the run failed")
+        summary: dict[str, Any] = json.loads(Path(folder, "summary.json").read_text())
+    return summary | {"cpu_s": usage.ru_utime + usage.ru_stime, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+
+
+def compare_cores(common: list[str]) -> None:
+    ways = {
+        "one thread": (1,),
+        "two threads": (1, "algorithm.threads=2"),
+        "two ranks, static": (2,),
+        "two ranks, queue": (2, "algorithm.schedule=queue"),
+    }
+    # In turns, so that a slow spell of the machine falls on all alike.
+    rounds = [{name: run(ranks, *common, *extra) for name, (ranks, *extra) in ways.items()} for _ in range(REPEATS)]
+    if len({summary["model_sha256"] for summaries in rounds for summary in summaries.values()}) != 1:
+        sys.exit("the models differ")
+    print(f"| Way | Training, s | Speed-up, median of {REPEATS} | Range |\n|---|---|---|---|")
+    for name in ways:
+        seconds = statistics.median(summaries[name]["time_s"] for summaries in rounds)
+        gains = [summaries["one thread"]["time_s"] / summaries[name]["time_s"] for summaries in rounds]
+        print(f"| {name} | {seconds:.2f} | {statistics.median(gains):.2f} | {min(gains):.2f} to {max(gains):.2f} |")
+
+
+def compare_sizes(common: list[str]) -> None:
+    print("| Rows | Features | Labels | Training, s | Whole job, CPU s | Peak memory, GB | Model, MB | P@1 |")
+    print("|---" * 8 + "|")
+    for divisor in 10, 1:
+        sizes = {key: size // divisor for key, size in FULL_SIZE.items()}
+        result = run(1, *common, *(f"data.{key}={size}" for key, size in sizes.items()))
+        cells = [f"{size:,}" for size in sizes.values()]
+        cells += [f"{result['time_s']:.1f}", f"{result['cpu_s']:.0f}", f"{result['peak_gb']:.2f}"]
+        cells += [f"{result['extras']['model_bytes'] / 1e6:.0f}", f"{result['metrics']['p_at_1']:.3f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["cores", "size"])
+    parser.add_argument("files", nargs="*", metavar="TRAIN TEST", help="word counts; generated data if left out")
+    parser.add_argument("--preset", default="tight")
+    args = parser.parse_args()
+    common = [f"algorithm.preset={args.preset}"]
+    common += [f"data.{key}={file}" for key, file in zip(("path", "test_path"), args.files, strict=False)]
+    (compare_cores if args.what == "cores" else compare_sizes)(common)
+
+
+if __name__ == "__main__":
+    main()

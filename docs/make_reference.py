@@ -1,0 +1,106 @@
+"""Writes docs/scenario-reference.md from the classes that check a scenario: python docs/make_reference.py"""
+
+import inspect
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from algorithms.auprc.method import ApMethod
+from algorithms.descent import Descent
+from algorithms.ppdsparse.method import OneVersusAll
+from netsim.hardware import ComputeModel, NetworkModel
+from netsim.options import Choice, Options
+from netsim.topologies import Topology
+from runners.scenario.schema import MENUS, TABLES, Scenario
+from runners.sweeps.target import Target
+from runners.workloads.binary.models import Model, UserModel
+from runners.workloads.binary.options import BinaryData
+from runners.workloads.multilabel.options import MultilabelData
+
+PAGE = Path(__file__).with_name("scenario-reference.md")
+# Keys that several choices share are listed once, under these headings.
+FAMILIES: dict[str, dict[type[Options], str]] = {
+    "topology": {Topology: "Every topology"},
+    "model": {Model: "Every model"},
+    "algorithm": {
+        Descent: "Every gradient method",
+        ApMethod: "Every gradient method but `dsgd`",
+        OneVersusAll: "`ppdsparse` and `dismec`",
+    },
+}
+
+
+def default_of(options: type[Options], key: str) -> str:
+    default = options.model_fields[key].default
+    if default is None or options.model_fields[key].is_required():
+        return ""
+    return f"`{json.dumps(getattr(default, 'text', default))}`"
+
+
+def meaning_of(options: type[Options], key: str) -> str:
+    """A subclass that only changes a default inherits the description."""
+    fields = (getattr(base, "model_fields", {}).get(key) for base in options.__mro__)
+    text = next(field.description for field in fields if field is not None and field.description)
+    choices = getattr(options.model_fields[key].annotation, "__args__", ())
+    if len(choices) > 1 and all(isinstance(choice, str) for choice in choices):
+        text += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+    return " ".join(text.split()).replace("|", r"\|")
+
+
+def table(options: type[Options], listed_under: tuple[type[Options], ...] = ()) -> Iterator[str]:
+    bases = [base for base in listed_under if issubclass(options, base) and base is not options]
+    keys = [
+        key
+        for key in options.model_fields
+        if not (options is Scenario and key in TABLES)
+        and not any(
+            key in base.model_fields and default_of(base, key) == default_of(options, key) for base in bases[-1:]
+        )
+    ]
+    if keys:
+        rows = (f"| `{key}` | {default_of(options, key)} | {meaning_of(options, key)} |" for key in keys)
+        yield "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
+
+
+def menu(name: str, choices: Mapping[str, type[Choice]]) -> Iterator[str]:
+    yield f"## [{name}]"
+    yield f"`{MENUS[name].selector}` picks one of those below, and is `{MENUS[name].default}` if left out."
+    families = FAMILIES[name]
+    for family, heading in families.items():
+        yield f"### {heading}"
+        yield from table(family, tuple(families))
+    for choice in choices.values():
+        summary, _, rest = inspect.cleandoc(choice.__doc__ or "").partition("\n\n")
+        yield f"### `{choice.name}`"
+        yield summary
+        if rest:
+            yield f"```text\n{rest}\n```" if name == "algorithm" else rest
+        yield from table(choice, tuple(families))
+
+
+def sections() -> Iterator[str]:
+    yield "# Scenario reference"
+    yield "Every key of a [scenario](scenario.md). `python docs/make_reference.py` writes this page from the code."
+    yield "## Top level"
+    yield from table(Scenario)
+    yield from menu("topology", MENUS["topology"].choices)
+    for heading, options in {
+        "[network]": NetworkModel,
+        "[compute]": ComputeModel,
+        "[data] for the gradient methods": BinaryData,
+        "[data] for `ppdsparse` and `dismec`": MultilabelData,
+    }.items():
+        yield f"## {heading}"
+        yield from table(options)
+    yield from menu("model", {**MENUS["model"].choices, UserModel.name: UserModel})
+    yield from menu("algorithm", MENUS["algorithm"].choices)
+    yield "## [target], in a sweep"
+    yield from table(Target)
+
+
+def render() -> str:
+    return "\n\n".join(sections()) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

@@ -1,0 +1,70 @@
+"""Remakes the figures that the docs show: python figures/make.py [STUDY ...]
+
+Each study is simulated into results/figures/, or resumed there, and then plotted. All of them take about a
+quarter of an hour on two cores. The Fashion-MNIST ones download that data set once.
+"""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from runners import plot, sim, sweep
+
+FIGURES = Path(__file__).resolve().parent
+RESULTS = FIGURES.parent / "results" / "figures"
+
+SE = "--where algorithm=se-dscgdm"
+PERIODS = " ".join([SE, *(f"--where 'algorithm=ce-dscgdm period={period}'" for period in (4, 8, 16))])
+
+# For a single run, which of its own figures to keep.
+RUNS = {
+    "ring_k8": {"ring_k8.png": "convergence.png"},
+    "ppdsparse_k4": {"ppdsparse_sparsity.png": "sparsity.png"},
+}
+# For a sweep, the options of each plot command.
+SWEEPS = {
+    "slides/fashion": {
+        "slides_baselines.png": f"--x steps --where nodes=4 {SE} --where algorithm=soap --where algorithm=moap-v2",
+        "slides_periods.png": f"--x steps --where nodes=4 {PERIODS}",
+        "slides_megabytes.png": f"--x mb --where nodes=4 {PERIODS}",
+        "slides_nodes.png": f"--x time {SE} --where 'algorithm=ce-dscgdm period=4'",
+    },
+    "slides/gradient_norm": {
+        "gradient_norm_gaps.png": "--x steps --y gradient_norm --where period=1",
+        "gradient_norm_periods.png": "--x steps --y gradient_norm --where kind=ring",
+    },
+    "sweeps/topologies": {
+        "topologies.png": "",
+        "topologies_time.png": "--x gap --y seconds_to_target",
+        "topologies_megabytes.png": "--x gap --y mb_to_target",
+    },
+    "sweeps/consensus": {"consensus.png": "--x steps", "consensus_ranking.png": "--y seconds_to_target"},
+    "sweeps/latency_bandwidth": {"latency_bandwidth.png": "--x latency --y bandwidth"},
+    "sweeps/ppdsparse_speedup": {"ppdsparse_speedup.png": "--x nodes --y time"},
+}
+
+
+def check(status: int) -> None:
+    if status:
+        sys.exit(status)
+
+
+def make(study: str) -> None:
+    folder = RESULTS / study
+    if study in RUNS:
+        check(sim.main([study, "--device", "cpu", "--out", str(folder), "--overwrite"]))
+        for name, own_name in RUNS[study].items():
+            shutil.copyfile(folder / own_name, FIGURES / name)
+    else:
+        check(sweep.main([study, "--device", "cpu", "--out", str(folder), "--resume"]))
+        for name, options in SWEEPS[study].items():
+            check(plot.main([str(folder), *shlex.split(options), "-o", str(FIGURES / name)]))
+
+
+if __name__ == "__main__":
+    studies = [*RUNS, *SWEEPS]
+    if unknown := set(sys.argv[1:]) - set(studies):
+        sys.exit(f"no study is called {unknown.pop()}; choose from {', '.join(studies)}")
+    for study in sys.argv[1:] or studies:
+        make(study)
