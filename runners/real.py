@@ -42,7 +42,9 @@ def main(argv: list[str] | None = None) -> int:
 
 def _parse(argv: list[str] | None, speak: bool) -> argparse.Namespace:
     parser = new_parser("real", __doc__)
-    parser.add_argument("scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: digits)")
+    parser.add_argument(
+        "scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: all keys at their defaults)"
+    )
     add_run_options(parser)
     if speak:
         return parser.parse_args(argv)
@@ -53,7 +55,7 @@ def _parse(argv: list[str] | None, speak: bool) -> argparse.Namespace:
 def _run(args: argparse.Namespace, world: World) -> int:
     leads = world.rank == 0
     with world.agreeing_on_input():
-        path = find_scenario(args.scenario) if args.scenario else BUNDLED / "digits.toml"
+        path = find_scenario(args.scenario) if args.scenario else BUNDLED / "default.toml"
         scenario = load_scenario(path, args.overrides, nodes=world.size)
         destination = Destination(args.out, f"{path.stem}-mpi", args.overwrite)
         if not args.dry_run:

@@ -82,7 +82,7 @@ class Topology(Choice):
                     'try weights = "best-constant"'
                 )
             if find_spec("cvxpy") is None:
-                raise ValueError("optimal weights need cvxpy: pip install 'gossiplab[optimal]'")
+                raise ValueError("optimal weights need cvxpy: pip install cvxpy")
         return self
 
 

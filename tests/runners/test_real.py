@@ -25,7 +25,7 @@ def test_ring_k8_gives_the_simulators_model_and_bytes(tmp_path, simulate):
 def test_the_default_scenario_fits_the_world(tmp_path, ranks):
     job = mpirun(ranks, *REAL, *sets("steps=5"), cwd=tmp_path)
     assert job.returncode == 0, job.stderr
-    summary = summary_of(tmp_path / "results/digits-mpi")
+    summary = summary_of(tmp_path / "results/default-mpi")
     assert summary["nodes"] == (ranks or summary["nodes"])
     assert f", {summary['nodes']} rank" in job.stdout
 

@@ -36,7 +36,7 @@ def test_ring_k8_learns_and_fills_its_folder(simulate, capsys):
 
 
 def test_the_saved_scenario_repeats_the_run(simulate):
-    first = simulate("digits", "steps=15", "eval_every=4", "algorithm.optimizer=adam", "algorithm.lr=0.01")
+    first = simulate("default", "steps=15", "eval_every=4", "algorithm.optimizer=adam", "algorithm.lr=0.01")
     second = simulate(first / "scenario.toml")
     for name in "scenario.toml", "metrics.csv", "summary.json", "model.safetensors":
         assert (first / name).read_bytes() == (second / name).read_bytes()
