@@ -1,6 +1,6 @@
 """Remakes the figures that the docs show: python figures/make.py [STUDY ...]
 
-Each study is simulated into results/figures/, or resumed there, and then plotted. All of them take about a
+Each study is simulated afresh into results/figures/, and then plotted. All of them take about a
 quarter of an hour on two cores. The Fashion-MNIST ones download that data set once.
 """
 
@@ -39,7 +39,7 @@ SWEEPS = {
         "topologies_time.png": "--x gap --y seconds_to_target",
         "topologies_megabytes.png": "--x gap --y mb_to_target",
     },
-    "sweeps/consensus": {"consensus.png": "--x steps", "consensus_ranking.png": "--y seconds_to_target"},
+    "sweeps/consensus": {"consensus.png": "--x steps"},
     "sweeps/latency_bandwidth": {"latency_bandwidth.png": "--x latency --y bandwidth"},
     "sweeps/ppdsparse_speedup": {"ppdsparse_speedup.png": "--x nodes --y time"},
 }
@@ -52,12 +52,13 @@ def check(status: int) -> None:
 
 def make(study: str) -> None:
     folder = RESULTS / study
+    shutil.rmtree(folder, ignore_errors=True)
     if study in RUNS:
-        check(sim.main([study, "--device", "cpu", "--out", str(folder), "--overwrite"]))
+        check(sim.main([study, "--device", "cpu", "--out", str(folder)]))
         for name, own_name in RUNS[study].items():
             shutil.copyfile(folder / own_name, FIGURES / name)
     else:
-        check(sweep.main([study, "--device", "cpu", "--out", str(folder), "--resume"]))
+        check(sweep.main([study, "--device", "cpu", "--out", str(folder)]))
         for name, options in SWEEPS[study].items():
             check(plot.main([str(folder), *shlex.split(options), "-o", str(FIGURES / name)]))
 

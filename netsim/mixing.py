@@ -1,7 +1,7 @@
 """Mixing matrices: node i's next value is the sum over j of W[i, j] times node j's. Rows sum to 1."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import ClassVar, NamedTuple
 
@@ -44,7 +44,7 @@ class Mixing:
         self._graph = graph
         self._transposed = [matrix.T.tocsr() for matrix in self.matrices]
         # Enough for a static graph, which is asked the same in every round.
-        self._neighbours_in = lru_cache(maxsize=self.size)(self._look_up_neighbours)
+        self._neighbours_in: Callable[[int, int], Neighbours] = lru_cache(maxsize=self.size)(self._look_up_neighbours)
 
     def matrix(self, round: int) -> sparse.csr_array:
         return self.matrices[round % self.period]

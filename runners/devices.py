@@ -5,10 +5,17 @@ from typing import NamedTuple
 from netsim.errors import InputError
 
 
+def gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 class DeviceRequest(NamedTuple):
     kind: str
     """auto, cpu or cuda."""
-    rank_on_host: int = 0
+    place: int = 0
+    """Among the ranks or workers on this host, which take the GPUs in turn."""
 
     def open(self) -> str:
         """Set torch up for repeatable results, and return the name of this process's device."""
@@ -16,12 +23,12 @@ class DeviceRequest(NamedTuple):
 
         # Sums are split differently among more threads, which changes their last bits.
         torch.set_num_threads(1)
-        gpus = torch.cuda.device_count() if self.kind != "cpu" and torch.cuda.is_available() else 0
+        gpus = 0 if self.kind == "cpu" else gpu_count()
         if not gpus:
             if self.kind == "cuda":
                 raise InputError(f"--device cuda: torch {torch.__version__} finds no GPU; use --device cpu or auto")
             return "cpu"
-        device = f"cuda:{self.rank_on_host % gpus}"
+        device = f"cuda:{self.place % gpus}"
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
         return device

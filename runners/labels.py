@@ -11,8 +11,8 @@ _UNITS = {
     "seconds_to_target": "time to target (s)",
     "mb_to_target": "sent to target (MB)",
 }
-# These shrink by orders of magnitude; all other metrics lie between 0 and 1.
-LOG_SCALED = ("consensus_distance", "gradient_norm")
+# These should shrink towards zero, by orders of magnitude. All other metrics lie between 0 and 1, and should grow.
+VANISHING = ("consensus_distance", "gradient_norm")
 
 
 def setting_label(value: object) -> str:
@@ -47,7 +47,7 @@ def format_metric(name: str, value: float | None) -> str:
         return f"{value * 1e3:.3g} ms a row"
     if isinstance(value, int):
         return f"{value:,}"
-    return f"{value:.3g}" if name in LOG_SCALED else f"{value:.4f}"
+    return f"{value:.3g}" if name in VANISHING else f"{value:.4f}"
 
 
 def format_bytes(count: float) -> str:

@@ -17,9 +17,12 @@ def resolve_reference(reference: str, folders: list[Path]) -> str:
     return f"{must_exist(locate_in(folders, file))}:{attribute}"
 
 
+def file_of(reference: str) -> Path:
+    return Path(reference.rpartition(":")[0])
+
+
 def load_reference(reference: str) -> Any:
-    file, _, attribute = reference.rpartition(":")
-    path = Path(file)
+    path, attribute = file_of(reference), reference.rpartition(":")[2]
     # As for a script, the files beside it can be imported. They go last, so that they shadow nothing of ours.
     sys.path.append(str(path.parent))
     spec = importlib.util.spec_from_file_location(f"gossiplab_user_{path.stem}", path)

@@ -14,8 +14,8 @@ from runners.scenario.loading import load_scenario
 from runners.workloads.base import Prediction
 from runners.workloads.kinds import TASK_KINDS
 
-# The run's training data and first weights need not exist any more.
-NOT_NEEDED = ["data=", "model.start_from="]
+# The run's training data, graph files and first weights need not exist any more.
+NOT_NEEDED = ["topology=", "network=", "data=", "model.start_from="]
 
 
 def main(argv: list[str] | None = None) -> int:

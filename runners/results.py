@@ -132,14 +132,21 @@ class RunFolder:
         """Its settings by dotted key, unchecked."""
         return flatten(read_toml(self.path / SCENARIO))
 
-    def read_table(self, name: str) -> dict[str, np.ndarray]:
-        """The columns of one of the run's CSV files. An undefined value is NaN."""
+    def read_cells(self, name: str) -> dict[str, list[str]]:
+        """The columns of one of the run's CSV files, as written."""
         try:
             with (self.path / name).open(newline="", encoding="utf-8-sig") as file:
-                columns = zip(*filter(None, csv.reader(file)), strict=True)
-                return {column: np.array([float(cell or "nan") for cell in cells]) for column, *cells in columns}
+                return {column: cells for column, *cells in zip(*filter(None, csv.reader(file)), strict=True)}
         except (OSError, ValueError, csv.Error):
             raise InputError(f"{self.path / name} is missing or damaged") from None
+
+    def read_table(self, name: str) -> dict[str, np.ndarray]:
+        """The same as numbers, with NaN where one is undefined."""
+        columns = self.read_cells(name)
+        try:
+            return {column: np.array([float(cell or "nan") for cell in cells]) for column, cells in columns.items()}
+        except ValueError as error:
+            raise InputError(f"{self.path / name} is damaged: {error}") from None
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:

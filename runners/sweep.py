@@ -1,19 +1,21 @@
 """Simulate every combination of the lists in a scenario's [sweep] table, in parallel."""
 
 import argparse
-import os
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 
+from netsim.cores import usable_cores
 from netsim.errors import InputError
 from runners import console
 from runners.cli import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
+from runners.devices import gpu_count
 from runners.labels import setting_label
+from runners.results import new_folder
 from runners.scenario.files import find_scenario
 from runners.sweeps.definition import Sweep, load_sweep
-from runners.sweeps.folder import SweepFolder, check_resumable, find_folder
+from runners.sweeps.folder import SweepFolder, find_folder
 
 # Writing the index reads every run, so it gets at most this share of the time.
 INDEXING_SHARE = 0.05
@@ -24,7 +26,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("sweep", help="a TOML file, or the name of a bundled sweep such as sweeps/topologies")
     add_set_option(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="the sweep's folder (default: a new one in results/)")
-    parser.add_argument("--jobs", type=int, metavar="N", help="the runs at a time (default: one for each core)")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="the runs at a time (default: one for each core, or each GPU)"
+    )
     parser.add_argument("--resume", action="store_true", help="keep the finished runs in the folder, and do the rest")
     parser.add_argument("--dry-run", action="store_true", help="check and list the points, but run none")
     add_device_option(parser)
@@ -38,25 +42,25 @@ def _sweep(args: argparse.Namespace) -> int:
     path = find_scenario(args.sweep)
     sweep, default_name = load_sweep(path, args.overrides), f"{path.stem}-sweep"
     chosen = None if args.dry_run else find_folder(args.out, default_name, args.resume)
-    if chosen is not None:
-        check_resumable(chosen, sweep)
 
     # Imported only now, so that bad input is answered at once.
     from runners.plotting.study import load_study
     from runners.plotting.tables import as_text, results_table
     from runners.sweeps.checking import check_points
 
-    check_points(sweep.points, args.device)
+    on_gpu = check_points(sweep, args.device)
     console.show_rows(
         {**{key: ", ".join(labels) for key, labels in sweep.axes.items()}, "runs": f"{len(sweep.points):,}"}
     )
     if args.dry_run:
         return SUCCESS
-    folder = SweepFolder(chosen, default_name, sweep)
-    try:
-        _run(sweep, folder, args.jobs or _cores(), args.device)
-    finally:
-        rows = folder.write_index()
+    folder = SweepFolder(chosen or new_folder(default_name), sweep)
+    with folder.held():
+        folder.check_resumable()
+        try:
+            _run(sweep, folder, args.jobs or (gpu_count() if on_gpu else len(usable_cores())), args.device)
+        finally:
+            rows = folder.write_index()
     statuses = Counter(row["status"] for row in rows)
     replayed = sum(bool(row.get("replayed_from")) for row in rows)
     print(as_text(results_table(load_study([folder.path]))))
@@ -89,10 +93,6 @@ def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
             if (started := time.monotonic()) > next_index:
                 folder.write_index()
                 next_index = started + (time.monotonic() - started) / INDEXING_SHARE
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """PPDSparse on one machine, with scikit-learn's interface."""
 
-import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from algorithms.ppdsparse.problem import assemble_model
 from algorithms.ppdsparse.settings import PPDSparseSettings
 from algorithms.ppdsparse.solver import PPDSparseProblem
+from netsim.cores import usable_cores
 from netsim.errors import InputError
 
 SCORES_AT_ONCE = 1 << 22
@@ -59,7 +59,7 @@ class PPDSparseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True)
         problem = PPDSparseProblem(X, self._indicator(y), settings, self.random_state)
         jobs = self.n_jobs or 1
-        threads = jobs if jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + jobs)
+        threads = jobs if jobs > 0 else max(1, len(usable_cores()) + 1 + jobs)
         with ThreadPoolExecutor(threads) as pool:
             results = [result for result, _ in pool.map(problem.solve, range(len(problem.blocks)))]
         self.model_ = assemble_model(results, problem.feature_count)

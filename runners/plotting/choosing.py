@@ -6,12 +6,13 @@ its middle value, and the figure says so.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from netsim.errors import InputError, suggest
-from runners.labels import LOG_SCALED, number_label
+from runners.labels import VANISHING, number_label
 from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_ranking
 from runners.plotting.curves import draw_curves
 from runners.plotting.run_figures import COST_COLUMNS
@@ -20,9 +21,9 @@ from runners.plotting.style import COLOURS
 from runners.plotting.winner_map import draw_winner_map
 
 COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
-SHORT_NAMES = {"gap": "spectral_gap", "time": "time_s", "mb": "bytes_sent"}
+SHORT_NAMES = COST_NAMES | {"gap": "spectral_gap", "steps": "steps"}
 LATENCY, BANDWIDTH = "network.latency", "network.bandwidth"
-COMFORTABLE_LINES, MOST_LINES = 12, 28
+COMFORTABLE_LINES, MOST_LINES, MOST_RANKED = 12, 28, 200
 
 
 class Chart(NamedTuple):
@@ -61,7 +62,7 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
         charts.append(_ranking(study, _cost(study) if study.target else study.metrics[0], by))
     if _has_curves(study) or not study.factors:
         charts += [_curves(study, [cost], study.metrics[0], by) for cost in COST_COLUMNS]
-    charts += [_curves(study, ["step"], metric, by) for metric in study.metrics[1:] if metric in LOG_SCALED]
+    charts += [_curves(study, ["step"], metric, by) for metric in study.metrics[1:] if metric in VANISHING]
     if len({summary["spectral_gap"] for summary in study.summaries}) > 1 and _has_curves(study):
         numbers = ["seconds_to_target", "mb_to_target"] if study.target else study.metrics[:1]
         charts += [_against_number(study, "spectral_gap", number, by) for number in numbers]
@@ -80,7 +81,7 @@ def _curves(study: Study, costs: Sequence[str], metric: str, by: list[str]) -> C
 
 
 def _ranking(study: Study, number: str, by: list[str]) -> Chart:
-    study, keys = _narrow(study, by, lines=MOST_LINES)
+    study, keys = _narrow(study, by, lines=MOST_LINES, most=MOST_RANKED)
     return Chart(
         number, f"{number_label(number)}, best first", partial(draw_ranking, study=study, number=number, keys=keys)
     )
@@ -93,6 +94,10 @@ def _against_number(study: Study, x: str, number: str, by: list[str]) -> Chart:
 
 
 def _against_setting(study: Study, key: str, number: str, by: list[str]) -> Chart:
+    if key not in study.factors:
+        raise InputError(
+            f"--x {key}: needs a key other than the seed that varies; choose from {', '.join(study.factors)}"
+        )
     study, keys = _narrow(study, by, along=[key])
     draw = partial(draw_against_setting, study=study, x=key, number=number, keys=keys)
     return Chart(f"{number}_by_{key.replace('.', '_')}", f"{number_label(number)} against {key}", draw)
@@ -125,7 +130,9 @@ def _narrow(
         if by:
             raise InputError(f"--by {' '.join(by)} makes {count(keys)} lines, and {most} fit; choose some with --where")
         labels = study.axes[keys[0]]
-        study = study.where(keys[0], labels[:: math.ceil(len(labels) / len(COLOURS))])
+        shown = labels[:: math.ceil(len(labels) / len(COLOURS))]
+        study = study.where(keys[0], shown)
+        study = replace(study, fixed=study.fixed | {f"only {len(shown)} of the values of": keys[0]})
     for key in free:
         if key not in keys and key in study.factors:
             if count([*keys, key]) <= max(lines, count(keys)):

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from runners.labels import LOG_SCALED, number_label, unit_of
+from runners.labels import VANISHING, number_label, unit_of
 from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain, use_log_scale
 from runners.plotting.study import NODES, Group, Study
 from runners.plotting.style import COLOURS
@@ -17,11 +17,12 @@ from runners.sweeps.target import COSTS_TO_TARGET
 # Values that span more than this factor get a logarithmic axis.
 WIDEST_LINEAR = 8
 NAME_CHARACTERS = 30
+HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white"}
 
 
 def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None:
     """Each setting on a line of its own, the best on top."""
-    sign = -1 if number in study.metrics and number not in LOG_SCALED else 1
+    sign = -1 if number in study.metrics and number not in VANISHING else 1
     groups = sorted(study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(group, number)[0], nan=np.inf))
     names = [textwrap.fill(group.name(keys), NAME_CHARACTERS) for group in groups]
     row_inches = LINE_INCHES * (0.4 + 0.8 * max(name.count("\n") + 1 for name in names))
@@ -47,7 +48,10 @@ def draw_against_number(path: Path, study: Study, x: str, number: str, keys: lis
             look = look | {"linestyle": "", "markersize": 5}
             _draw_points(panel, [_spread(group, x)[0]], [group], number, look)
             drawn.legend[legend_entry(group.name(keys), _remarks(group, number))] = Line2D([], [], **look)
-        panel.set(xlabel=number_label(x), ylabel=number_label(number))
+        panel.set(
+            xlabel=number_label(x) + " (over a period, if the graph varies)" * (x == "spectral_gap"),
+            ylabel=number_label(number),
+        )
         for which, name in ("x", x), ("y", number):
             _scale(panel, which, [_spread(group, name)[0] for group in groups])
 
@@ -64,9 +68,12 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
         for (name, groups), look in zip(lines.items(), looks([line[0] for line in lines.values()], keys), strict=True):
             look = look | {"markersize": 4}
             _draw_points(panel, [positions[group.labels[x]] for group in groups], groups, number, look)
-            missing = any(np.isnan(_spread(group, number)[0]) for group in groups)
-            if entry := legend_entry(name, "hollow: no result" * missing):
-                drawn.legend[entry] = Line2D([], [], **look)
+            if name:
+                drawn.legend[name] = Line2D([], [], **look)
+        if any(np.isnan(group.values(number)).any() for group in study.groups(keys)):
+            drawn.legend["not every seed has a result; on the edge, none has"] = Line2D(
+                [], [], color="k", marker="o", **HOLLOW
+            )
         if x == NODES and number in ("time_s", "seconds_to_target") and min(positions.values()) > 0:
             first = next(iter(lines.values()))
             nodes = np.geomspace(positions[first[0].labels[x]], max(positions.values()))
@@ -85,15 +92,11 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
 def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str, look: dict[str, Any]) -> None:
     means, errors = zip(*(_spread(group, number) for group in groups), strict=True)
     panel.errorbar(xs, means, yerr=np.hstack(errors), elinewidth=0.8, **look)
-    missing = [x for x, mean in zip(xs, means, strict=True) if np.isnan(mean)]
-    on_edge: dict[str, Any] = {
-        "linestyle": "",
-        "markerfacecolor": "white",
-        "transform": panel.get_xaxis_transform(),
-        "clip_on": False,
-    }
-    if missing:
-        panel.plot(missing, [1] * len(missing), **(look | on_edge))
+    for x, mean, group in zip(xs, means, groups, strict=True):
+        if np.isnan(mean):
+            panel.plot(x, 1, transform=panel.get_xaxis_transform(), clip_on=False, **(look | HOLLOW))
+        elif np.isnan(group.values(number)).any():
+            panel.plot(x, mean, zorder=3, **(look | HOLLOW))
 
 
 def _spread(group: Group, number: str) -> tuple[float, np.ndarray]:

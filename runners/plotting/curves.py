@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from runners.labels import LOG_SCALED, metric_label, unit_of
+from runners.labels import VANISHING, metric_label, unit_of
 from runners.plotting.chart import Frame, frame, legend_entry, looks, use_log_scale
 from runners.plotting.run_figures import cost_label
 from runners.plotting.study import Group, Study
@@ -44,7 +44,7 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
 
 
 def _is_zero(group: Group, metric: str) -> bool:
-    return metric in LOG_SCALED and all((run.outcome.table.get(metric, np.ones(1)) == 0).all() for run in group.runs)
+    return metric in VANISHING and all((run.outcome.table.get(metric, np.ones(1)) == 0).all() for run in group.runs)
 
 
 def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[str, Any]) -> list[float]:
@@ -54,7 +54,7 @@ def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[st
     for run in group.runs:
         if metric in (table := run.outcome.table):
             values = table[metric]
-            if metric in LOG_SCALED:
+            if metric in VANISHING:
                 # Nodes start in agreement, and all-reduce keeps them so, but a logarithmic axis has no zero.
                 values = np.where(values.cumsum() > 0, values, np.nan)
             curve = table[cost] / unit_of(cost), values
@@ -74,15 +74,16 @@ def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[st
 def _finish(drawn: Frame, study: Study, metric: str) -> None:
     first = drawn.axes[0]
     first.set_ylabel(metric_label(metric))
+    target = study.target.value if study.target is not None and study.target.metric == metric else None
     curves = [np.asarray(line.get_ydata()) for line in first.lines if np.isfinite(line.get_ydata()).any()]
-    if metric in LOG_SCALED:
+    if metric in VANISHING:
         if curves:
             first.set_yscale("log")
     elif later := [curve[1:].min() for curve in curves if len(curve) > 5]:
         # The untrained model lies far below the rest, and would squeeze the differences out of sight.
-        top = max(curve.max() for curve in curves)
+        top = max([curve.max() for curve in curves] + [target] * (target is not None))
         if (span := top - min(later)) > 0:
             first.set_ylim(min(later) - 0.1 * span, top + 0.15 * span)
-    if study.target is not None and study.target.metric == metric:
+    if target is not None:
         for panel in drawn.axes:
-            drawn.legend["target"] = panel.axhline(study.target.value, color="0.6", linewidth=0.7, zorder=1)
+            drawn.legend["target"] = panel.axhline(target, color="0.6", linewidth=0.7, zorder=1)

@@ -6,13 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from runners.labels import LOG_SCALED, format_metric, metric_label, number_label, unit_of
+from runners.labels import VANISHING, format_metric, metric_label, number_label, unit_of
 from runners.plotting.label_figures import draw_ranking_metrics, draw_sparsity
 from runners.plotting.style import panels
 from runners.results import CONVERGENCE_FIGURE, LABELS, METRICS, PRECISION_RECALL, PRECISION_RECALL_FIGURE, RunFolder
 
 COST_COLUMNS = ("step", "time_s", "bytes_sent")
 MOST_MARKERS = 30
+# Fixed, because a sweep draws this figure for every replay, and fitting the layout would take longer than that.
+MARGINS = {"left": 0.085, "right": 0.985, "bottom": 0.16, "top": 0.9, "wspace": 0.08}
 
 
 def draw_run(folder: RunFolder, summary: dict[str, Any]) -> None:
@@ -39,7 +41,7 @@ def draw_convergence(folder: RunFolder, summary: dict[str, Any]) -> None:
     title = f"{_describe(summary)}: {metric_label(metric)} {format_metric(metric, summary['metrics'][metric])}"
     if summary["status"] == "diverged":
         title += f", then diverged at step {summary['diverged_at_step']}"
-    with panels(folder.path / CONVERGENCE_FIGURE, 3, title) as axes:
+    with panels(folder.path / CONVERGENCE_FIGURE, 3, title, margins=MARGINS) as axes:
         for panel, cost in zip(axes, COST_COLUMNS, strict=True):
             costs = table[cost] / unit_of(cost)
             panel.set_xlabel(cost_label(cost, {summary["backend"]}))
@@ -51,7 +53,7 @@ def draw_convergence(folder: RunFolder, summary: dict[str, Any]) -> None:
                 panel.plot(costs, values, marker="o" if len(values) <= MOST_MARKERS else "", markersize=3)
         axes[0].xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         axes[0].set_ylabel(metric_label(metric))
-        if metric in LOG_SCALED and (values > 0).any():
+        if metric in VANISHING and (values > 0).any():
             axes[0].set_yscale("log")
 
 

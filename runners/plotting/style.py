@@ -30,11 +30,15 @@ STYLE = {
 
 
 @contextmanager
-def panels(path: Path, count: int, title: str, share_y: bool = True, width: float = 1) -> Iterator[list[Axes]]:
-    """A row of panels, saved to `path` once they have been drawn."""
+def panels(
+    path: Path, count: int, title: str, share_y: bool = True, width: float = 1, margins: dict[str, float] | None = None
+) -> Iterator[list[Axes]]:
+    """A row of panels, saved to `path` once they have been drawn. `margins` spare the slow automatic layout."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(PANEL_INCHES[0] * count * width, PANEL_INCHES[1]), layout="constrained")
+        figure = Figure(
+            figsize=(PANEL_INCHES[0] * count * width, PANEL_INCHES[1]), layout=None if margins else "constrained"
+        )
         figure.suptitle(title, parse_math=False)
-        yield list(figure.subplots(1, count, sharey=share_y, squeeze=False)[0])
+        yield list(figure.subplots(1, count, sharey=share_y, squeeze=False, gridspec_kw=margins)[0])
         with replacing(path) as temporary:
             figure.savefig(temporary)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runners.labels import LOG_SCALED, number_label, unit_of
+from runners.labels import VANISHING, number_label, unit_of
 from runners.plotting.study import Group, Study
 from runners.sweeps.target import COSTS_TO_TARGET
 
@@ -59,7 +59,7 @@ def _cell(group: Group, number: str) -> str:
 
 def _format(value: float, mean: float, number: str) -> str:
     """With as many decimals as give the mean three or four digits."""
-    if number in LOG_SCALED or 0 < abs(mean) < 1e-3:
+    if number in VANISHING or 0 < abs(mean) < 1e-3:
         return f"{value:.2e}" if value == mean else f"{value:.1e}"
     if mean == 0 or (number == "steps_to_target" and value == mean == int(mean)):
         return f"{value:,.0f}"

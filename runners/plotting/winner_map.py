@@ -11,7 +11,7 @@ from runners.plotting.chart import frame, plain
 from runners.plotting.study import Study
 from runners.plotting.style import COLOURS
 
-NOBODY = "none reached the target"
+NOBODY, UNDECIDED = "none reached the target", "some runs failed or are missing"
 HATCHES = ["", "///", "...", "xxx"]
 MOST_LABELLED_COLUMNS = 6
 
@@ -20,13 +20,19 @@ def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -
     number, goal = ("seconds_to_target", f"reach {study.target}") if study.target else ("time_s", "finish its steps")
     columns, rows = study.in_order(x), study.in_order(y)
     times: dict[tuple[str, str], dict[str, float]] = {(column, row): {} for column in columns for row in rows}
+    undecided = {
+        (run.labels[x], run.labels[y]): UNDECIDED for run in study.runs if run.outcome.status in ("failed", "not run")
+    }
     for group in study.groups(keys):
         # A setting that fell short with any seed has a mean of NaN, and cannot win.
         if not np.isnan(mean := group.values(number).mean()):
             times[group.labels[x], group.labels[y]][group.name(keys) or "time"] = mean
-    winners = {cell: min(field, key=field.__getitem__, default=NOBODY) for cell, field in times.items()}
-    names = [name for name in dict.fromkeys(winners.values()) if name != NOBODY]
-    fills: dict[str, dict[str, Any]] = {NOBODY: {"facecolor": "0.92"}} | {
+    winners = {cell: min(field, key=field.__getitem__, default=NOBODY) for cell, field in times.items()} | undecided
+    names = [name for name in dict.fromkeys(winners.values()) if name not in (NOBODY, UNDECIDED)]
+    fills: dict[str, dict[str, Any]] = {
+        NOBODY: {"facecolor": "0.92"},
+        UNDECIDED: {"facecolor": "0.75", "hatch": "\\\\\\"},
+    } | {
         name: {
             "facecolor": _lighten(COLOURS[index % len(COLOURS)]),
             "hatch": HATCHES[index // len(COLOURS) % len(HATCHES)],
@@ -38,7 +44,7 @@ def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -
         for (column, row), winner in winners.items():
             centre = columns.index(column), rows.index(row)
             panel.add_patch(Rectangle((centre[0] - 0.5, centre[1] - 0.5), 1, 1, edgecolor="white", **fills[winner]))
-            if winner != NOBODY and max(len(columns), len(rows) - 4) <= MOST_LABELLED_COLUMNS:
+            if winner in names and max(len(columns), len(rows) - 4) <= MOST_LABELLED_COLUMNS:
                 panel.text(*centre, f"{times[column, row][winner]:.3g} s", ha="center", va="center", size="small")
         drawn.legend |= {name: Patch(edgecolor="white", **fills[name]) for name in dict.fromkeys(winners.values())}
         slanted: dict[str, Any] = (

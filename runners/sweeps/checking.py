@@ -1,14 +1,19 @@
 """The checks of a sweep's points that need their graphs built and their data read."""
 
+from netsim.errors import InputError
 from runners.devices import DeviceRequest
 from runners.experiment import Experiment, mixing_for
 from runners.simulation import Hardware
-from runners.sweeps.definition import Point, blaming
+from runners.sweeps.definition import Sweep, blaming
 
 
-def check_points(points: list[Point], device: str) -> None:
-    """Builds each distinct graph and network, and loads each distinct data set and model."""
+def check_points(sweep: Sweep, device: str) -> bool:
+    """Builds each distinct graph and network, and loads each distinct data set and model.
+
+    Returns whether any point uses a GPU.
+    """
     seen: set[str] = set()
+    on_gpu = False
 
     def is_new(*parts: object) -> bool:
         key = repr([(getattr(part, "name", None), part) for part in parts])
@@ -16,11 +21,18 @@ def check_points(points: list[Point], device: str) -> None:
         seen.add(key)
         return new
 
-    for point in points:
+    for point in sweep.points:
         scenario = point.scenario
         with blaming(point.labels):
             strict = scenario.algorithm.needs_doubly_stochastic
             if is_new(scenario.topology, scenario.seed, strict, scenario.network, scenario.compute):
                 Hardware.of(scenario, mixing_for(scenario))
-            if is_new(scenario.data, scenario.model, scenario.topology.nodes):
-                Experiment(scenario, DeviceRequest(device), nodes_here=scenario.topology.nodes)
+            if is_new(scenario.data, scenario.model, scenario.topology.nodes, scenario.gradient_norm):
+                workload = Experiment(scenario, DeviceRequest(device), nodes_here=scenario.topology.nodes).workload
+                on_gpu |= workload.device != "cpu"
+                if sweep.target is not None and sweep.target.metric not in workload.goals:
+                    raise InputError(
+                        f"target.metric: this run does not aim at {sweep.target.metric!r}, but at "
+                        f"{', '.join(workload.goals)}. val_* need data.validation, and gradient_norm its own key"
+                    )
+    return on_gpu

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from netsim.errors import InputError, suggest
+from netsim.errors import InputError
 from runners.labels import setting_label
 from runners.scenario.files import flatten, read_toml
 from runners.scenario.loading import Draft
@@ -20,7 +20,6 @@ from runners.scenario.messages import explain
 from runners.scenario.overrides import Key, Override
 from runners.scenario.schema import MENUS, Scenario
 from runners.sweeps.target import Target
-from runners.workloads.kinds import TASK_KINDS
 
 MOST_POINTS = 10_000
 LONGEST_NAME = 80
@@ -30,14 +29,8 @@ LONGEST_NAME = 80
 class Point:
     labels: dict[str, str]
     """The value of each swept key, as text."""
+    folder_name: str
     scenario: Scenario
-
-    @property
-    def folder_name(self) -> str:
-        """Depends on this point alone, so that a sweep can be resumed with longer lists."""
-        readable = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.") for label in self.labels.values())
-        digest = hashlib.sha256(repr(sorted(self.labels.items())).encode()).hexdigest()
-        return f"{readable[:LONGEST_NAME] or 'run'}_{digest[:6]}"
 
 
 @dataclass(frozen=True)
@@ -67,17 +60,37 @@ def load_sweep(path: Path, typed: Sequence[str]) -> Sweep:
     if (count := math.prod(map(len, lists.values()))) > MOST_POINTS:
         raise InputError(f"{path}: [sweep] has {count:,} points, and the limit is {MOST_POINTS:,}; shorten its lists")
     axes = {key: _label_values(path, key, values) for key, values in lists.items()}
+    _refuse_relabelling(path, lists, [*(override.key for override in overrides), *map(_split, lists)])
     points = []
     for choice in itertools.product(*(range(len(values)) for values in lists.values())):
         labels = {key: axes[key][index] for key, index in zip(lists, choice, strict=True)}
-        swept = [Override(_split(key), lists[key][index], swept=True) for key, index in zip(lists, choice, strict=True)]
+        values = {key: lists[key][index] for key, index in zip(lists, choice, strict=True)}
+        swept = [Override(_split(key), value, swept=True) for key, value in values.items()]
         # Whole tables go first, so that single keys can then be set in them.
         in_order = sorted([*overrides, *swept], key=lambda override: len(override.key))
         with blaming(labels):
-            points.append(Point(labels, Draft(path, document, in_order).check()))
-    if target is not None:
-        _check_metric(path, target.metric, points)
+            points.append(Point(labels, _folder_name(values), Draft(path, document, in_order).check()))
     return Sweep(axes, points, target)
+
+
+def _folder_name(values: dict[str, Any]) -> str:
+    """From the point's own values and not its labels, which change as a list of tables grows."""
+    words = [setting_label(list(value.values()) if isinstance(value, dict) else value) for value in values.values()]
+    readable = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words)
+    digest = hashlib.sha256(repr(sorted(flatten(values).items())).encode()).hexdigest()
+    return f"{readable[:LONGEST_NAME] or 'run'}_{digest[:8]}"
+
+
+def _refuse_relabelling(path: Path, lists: dict[str, list[Any]], set_keys: list[Key]) -> None:
+    """Setting a key by which swept tables are named would leave rows under names that they did not run with."""
+    for key, values in lists.items():
+        for table in (value for value in values if isinstance(value, dict)):
+            for naming in [_selector(key), *_distinguishing(key, table, values)]:
+                if (*_split(key), naming) in set_keys:
+                    raise InputError(
+                        f"{path}: {key}.{naming} cannot be set, as the tables of [sweep] {key} are told apart by it; "
+                        f"replace them all with --set '{key}={{...}}' or --set 'sweep.{key}=[...]'"
+                    )
 
 
 def _split(dotted: str) -> Key:
@@ -102,6 +115,10 @@ def _take_lists(
             others.append(override)
     lists = {key: values for key, values in lists.items() if values is not None}
     for key, values in lists.items():
+        if _split(key)[0] == "target":
+            raise InputError(
+                f"{path}: [sweep] {key}: a sweep has one target; change it and --resume, which runs nothing"
+            )
         if not isinstance(values, list) or not values:
             raise InputError(f"{path}: [sweep] {key}: expected a list of one value or more, got {values!r}")
     if not table and not lists:
@@ -117,11 +134,18 @@ def _label_values(path: Path, key: str, values: list[Any]) -> list[str]:
 
 
 def _label_table(key: str, table: dict[str, Any], values: list[Any]) -> str:
-    """Its name, and whatever tells it from other tables of that name."""
-    selector = MENUS[key].selector if key in MENUS else "name"
-    namesakes = [other for other in values if isinstance(other, dict) and other.get(selector) == table.get(selector)]
-    distinct = {name: value for name, value in table.items() if any(other.get(name) != value for other in namesakes)}
-    return f"{table.get(selector, '')} {setting_label(distinct)}".strip() or "default"
+    return f"{table.get(_selector(key), '')} {setting_label(_distinguishing(key, table, values))}".strip() or "default"
+
+
+def _selector(key: str) -> str:
+    return MENUS[key].selector if key in MENUS else "name"
+
+
+def _distinguishing(key: str, table: dict[str, Any], values: list[Any]) -> dict[str, Any]:
+    """Whatever tells a table from the others of its name."""
+    name = table.get(_selector(key))
+    namesakes = [other for other in values if isinstance(other, dict) and other.get(_selector(key)) == name]
+    return {inner: value for inner, value in table.items() if any(other.get(inner) != value for other in namesakes)}
 
 
 def _check_target(path: Path, table: object) -> Target | None:
@@ -134,10 +158,3 @@ def _check_target(path: Path, table: object) -> Target | None:
     except ValidationError as error:
         key, message = explain(error, Target, ("target",))
         raise InputError(f"{path}: {'.'.join(key)}: {message}") from None
-
-
-def _check_metric(path: Path, metric: str, points: list[Point]) -> None:
-    for point in points:
-        algorithm = point.scenario.algorithm
-        if metric not in (known := TASK_KINDS[algorithm.task_kind].metrics):
-            raise InputError(f"{path}: target.metric: {algorithm.name} reports no {metric!r}; {suggest(metric, known)}")

@@ -3,8 +3,12 @@
 import itertools
 import json
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from netsim.errors import InputError
 from runners.results import (
@@ -12,16 +16,19 @@ from runners.results import (
     RUN_FILES,
     SUMMARY,
     RunFolder,
-    new_folder,
     numbered_folders,
+    read_versioned,
     replacing,
     write_csv,
     writing,
 )
 from runners.scenario.files import flatten
 from runners.sweeps.definition import Point, Sweep
+from runners.sweeps.inputs import Fingerprints
 from runners.sweeps.outcomes import INDEX, TABLE, outcome_of
 from runners.sweeps.target import COSTS_TO_TARGET
+
+INPUTS, LOCK = "inputs.json", ".lock"
 
 
 def find_folder(asked: Path | None, default_name: str, resume: bool) -> Path | None:
@@ -36,26 +43,39 @@ def find_folder(asked: Path | None, default_name: str, resume: bool) -> Path | N
     return asked
 
 
-def check_resumable(path: Path, sweep: Sweep) -> None:
-    """Finished runs are kept, so they must be runs of this very sweep."""
-    for point in sweep.points:
-        if (path / point.folder_name / SUMMARY).exists():
-            old = RunFolder(path / point.folder_name).read_scenario()
-            new = flatten(tomllib.loads(point.scenario.to_toml()))
-            if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
-                raise InputError(
-                    f"{path / point.folder_name} was run with another {', '.join(changed)}; "
-                    "undo that change, or choose another --out"
-                )
-
-
 class SweepFolder:
-    def __init__(self, path: Path | None, default_name: str, sweep: Sweep) -> None:
-        self.path = path or new_folder(default_name)
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
+    def __init__(self, path: Path, sweep: Sweep) -> None:
+        self.path = path
         self.errors: dict[str, str] = {}
         self._sweep = sweep
+        self._fingerprints = Fingerprints()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other sweeps out, until this process ends at the latest."""
+        lock = FileLock(self.path / LOCK, blocking=False)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(f"another sweep is running in {self.path}; wait, or choose another --out") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_resumable(self) -> None:
+        """Finished runs are kept, so they must be runs of this very sweep."""
+        mend = "undo that change, or choose another --out"
+        points = {point.folder_name: point for point in self._sweep.points}
+        for folder in sorted(path.parent for path in self.path.glob(f"*/{INPUTS}") if (path.parent / SUMMARY).exists()):
+            if (point := points.get(folder.name)) is None:
+                raise InputError(f"{folder} is a finished run that [sweep] no longer lists; delete it, or {mend}")
+            old = RunFolder(folder).read_scenario() | read_versioned(folder / INPUTS, ["files"])["files"]
+            new = flatten(tomllib.loads(point.scenario.to_toml())) | self._fingerprints.of(point.scenario)
+            if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+                raise InputError(f"{folder} was run with another {', '.join(changed)}; {mend}")
 
     def path_of(self, point: Point) -> Path:
         return self.path / point.folder_name
@@ -71,6 +91,8 @@ class SweepFolder:
             for name in RUN_FILES:
                 (path / name).unlink(missing_ok=True)
         RunFolder(path).write_scenario(point.scenario.to_toml())
+        inputs = {"format_version": FORMAT_VERSION, "files": self._fingerprints.of(point.scenario)}
+        RunFolder(path).write_text(INPUTS, json.dumps(inputs, indent=1))
         return path
 
     def write_index(self) -> list[dict[str, Any]]:
@@ -85,7 +107,8 @@ class SweepFolder:
         rows = []
         for point in self._sweep.points:
             outcome = outcome_of(RunFolder(self.path_of(point)), self.errors.get(point.folder_name), target)
-            rows.append(point.labels | {"status": outcome.status, **outcome.numbers, **outcome.details})
+            numbers = {"final_" * (name in point.labels) + name: value for name, value in outcome.numbers.items()}
+            rows.append(point.labels | {"status": outcome.status, **numbers, **outcome.details})
         numbers_last = ["reached_target", *COSTS_TO_TARGET] if target else []
         last = [*numbers_last, "diverged_at_step", "model_sha256", "replayed_from", "error", "folder"]
         columns = [*dict.fromkeys(column for row in rows for column in row if column not in last), *last]

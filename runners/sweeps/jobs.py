@@ -16,21 +16,21 @@ from netsim.errors import DeadlockError, InputError
 from runners.accounting import summarise_account
 from runners.devices import DeviceRequest
 from runners.experiment import mixing_for
-from runners.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder, replacing
+from runners.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder, replacing, write_csv
 from runners.scenario.loading import load_scenario
 from runners.simulation import Hardware, SimulatedRun
 
 
-def train_point(path: Path, device: str, taped: bool) -> str | None:
+def train_point(path: Path, device: str, taped: bool, worker: int = 0) -> str | None:
     def train() -> None:
-        run = SimulatedRun(load_scenario(path / SCENARIO), DeviceRequest(device))
+        run = SimulatedRun(load_scenario(path / SCENARIO), DeviceRequest(device, worker))
         run.show_plan()
         (run.train_and_tape if taped else run.train)(RunFolder(path))
 
     return _attempt(path, train)
 
 
-def replay_point(path: Path, source: Path) -> str | None:
+def replay_point(path: Path, source: Path, worker: int = 0) -> str | None:
     return _attempt(path, lambda: _retime(RunFolder(path), RunFolder(source)))
 
 
@@ -60,12 +60,11 @@ def _retime(folder: RunFolder, source: RunFolder) -> None:
     simulation = Simulation(*hardware)
     with (source.path / TAPE).open("rb") as tape:
         times = [float(observation.time_s) for observation in replay(tape, simulation)]
-    header, *rows = (line.split(",") for line in (source.path / METRICS).read_text().splitlines())
-    if len(rows) != len(times):
+    table = source.read_cells(METRICS)
+    if len(table["time_s"]) != len(times):
         raise InputError(f"{source.path}: {TAPE} and {METRICS} disagree; delete that folder and resume")
-    for row, time in zip(rows, times, strict=True):
-        row[header.index("time_s")] = repr(time)
-    folder.write_text(METRICS, "".join(",".join(row) + "\n" for row in [header, *rows]))
+    with replacing(folder.path / METRICS) as temporary, temporary.open("w", newline="") as file:
+        write_csv([table, *zip(*(table | {"time_s": times}).values(), strict=True)], file)
     for name in TIMELESS_FILES:
         if (source.path / name).exists():
             _link_or_copy(source.path / name, folder.path / name)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from netsim.options import Options
-from runners.labels import LOG_SCALED, metric_label
+from runners.labels import VANISHING, metric_label
 
 COSTS_TO_TARGET = "steps_to_target", "seconds_to_target", "mb_to_target"
 
@@ -17,13 +17,13 @@ class Target(Options):
     """Met at this value or above; for `consensus_distance` and `gradient_norm`, at this value or below."""
 
     def __str__(self) -> str:
-        sign = "\N{LESS-THAN OR EQUAL TO}" if self.metric in LOG_SCALED else "\N{GREATER-THAN OR EQUAL TO}"
+        sign = "\N{LESS-THAN OR EQUAL TO}" if self.metric in VANISHING else "\N{GREATER-THAN OR EQUAL TO}"
         return f"{metric_label(self.metric)} {sign} {self.value:g}"
 
     def costs(self, table: dict[str, np.ndarray]) -> dict[str, float]:
         """Those of the first row of metrics.csv that meets the target. Empty if none does."""
         values = table.get(self.metric, np.empty(0))
-        met = np.flatnonzero(values <= self.value if self.metric in LOG_SCALED else values >= self.value)
+        met = np.flatnonzero(values <= self.value if self.metric in VANISHING else values >= self.value)
         if len(met) == 0:
             return {}
         step, seconds, sent = (table[column][met[0]] for column in ("step", "time_s", "bytes_sent"))

@@ -36,6 +36,8 @@ class Workload(ABC):
 
     device = "cpu"
     model_bytes: int
+    goals: list[str]
+    """The metrics that it reports and that training improves, on which a sweep may set a target."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []

@@ -10,8 +10,6 @@ from runners.workloads.multilabel.options import MultilabelData
 class TaskKind(NamedTuple):
     workload: str
     """Where its Workload class is. Importing that takes seconds, so it waits until the scenario is checked."""
-    metrics: tuple[str, ...]
-    """All that it may report."""
     data: type[Options] | None = None
     """What checks its [data] table."""
     has_model: bool = False
@@ -20,17 +18,15 @@ class TaskKind(NamedTuple):
 
 
 TASK_KINDS = {
-    "vector": TaskKind("runners.workloads.vector:VectorWorkload", ("consensus_distance",)),
+    "vector": TaskKind("runners.workloads.vector:VectorWorkload"),
     "binary": TaskKind(
         "runners.workloads.binary.workload:BinaryWorkload",
-        ("test_ap", "test_auroc", "val_ap", "val_auroc", "consensus_distance", "gradient_norm"),
         BinaryData,
         has_model=True,
         predictor="runners.workloads.binary.prediction:predict",
     ),
     "multilabel": TaskKind(
         "runners.workloads.multilabel.workload:MultilabelWorkload",
-        ("accuracy", *(f"{family}_at_{k}" for family in ("p", "ndcg", "psp") for k in (1, 3, 5))),
         MultilabelData,
         predictor="runners.workloads.multilabel.prediction:predict",
     ),

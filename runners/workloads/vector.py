@@ -18,6 +18,7 @@ class VectorWorkload(Workload):
     def __init__(self, scenario: Scenario, device: DeviceRequest) -> None:
         super().__init__()
         self.model_bytes = 4 * cast(Consensus, scenario.algorithm).size
+        self.goals = ["consensus_distance"]
         self._seed = scenario.seed
 
     def task(self, rank: int) -> Task:

@@ -69,6 +69,7 @@ def test_the_announced_bytes_are_sent(name, simulate):
     folder = simulate(*small_run(name))
     experiment = Experiment(load_scenario(folder / "scenario.toml"), DeviceRequest("cpu"), NODES)
     algorithm = experiment.scenario.algorithm
+    assert set(experiment.workload.goals) <= summary_of(folder)["metrics"].keys()
     announced = algorithm.bytes_per_round(experiment.mixing, experiment.workload.model_bytes)
     assert summary_of(folder)["bytes_sent"] == announced * STEPS / getattr(algorithm, "period", 1)
 

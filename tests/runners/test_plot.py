@@ -78,12 +78,25 @@ def test_the_map_names_the_winner_and_its_time(swept, draw):
     assert {text.get_position(): text.get_text() for text in figure.axes[0].texts}[1, 0] == "2.34 s"
 
 
+def test_a_missing_run_decides_no_cell_and_hides_in_no_mean(swept, draw, tmp_path):
+    folder = shutil.copytree(swept, tmp_path / "sweep")
+    shutil.rmtree(next(folder.glob("complete_100-ms_1-Mbit*")))
+    figure = draw(folder, "--x", "latency", "--y", "bandwidth")
+    assert legend_of(figure) == ["complete", "some runs failed or are missing"]
+    assert len(figure.axes[0].texts) == 3
+    figure = draw(folder, "--x", "latency", "--where", "kind=complete", "--where", "bandwidth=1 Mbit/s")
+    assert [line.get_xdata()[0] for line in figure.axes[0].lines if line.get_markerfacecolor() == "white"] == [0.1]
+
+
 def test_a_setting_that_never_reaches_the_target_stays_visible(swept, draw):
     figure = draw(
         swept, "--x", "gap", "--y", "mb_to_target", "--where", "latency=100 ms", "--where", "bandwidth=1 Mbit/s"
     )
     assert legend_of(figure) == ["ring", "complete", "path (not reached)"]
-    assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()) == ("spectral gap", "sent to target (MB)")
+    assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()) == (
+        "spectral gap (over a period, if the graph varies)",
+        "sent to target (MB)",
+    )
 
 
 def test_separate_runs_are_told_apart_by_what_differs(simulate, draw):
@@ -137,6 +150,7 @@ def test_all_outputs_keep_a_users_text_as_text_and_the_report_stands_alone(swept
         (["--x", "time", "--y", "consensus"], "did you mean 'consensus_distance'?"),
         (["--x", "gpa"], "no such number or key"),
         (["--where", "kind=rnig"], "did you mean 'ring'?"),
+        (["--x", "seed"], "needs a key other than the seed"),
         (["-o", "figure.docx"], "end it in .png"),
     ],
 )

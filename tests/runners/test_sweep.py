@@ -1,13 +1,17 @@
+import contextlib
 import csv
 import os
 import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
 from runners import sweep
 from runners.results import RunFolder
 from runners.sweeps.workers import Job, Workers
-from tests.support import sets, summary_of
+from tests.support import ROOT, sets, summary_of
 
 CONSENSUS = """
 steps = 30
@@ -89,6 +93,7 @@ topology.nodes = 2
 compute.step_time = "1 ms"
 model.name = "./mine.py:Picky"
 [sweep]
+steps = [20]
 algorithm = [{name = "dsgd", batch_size = 13}, {name = "dsgd", weight_decay = 1e6}, {name = "ce-dscgdm", period = 5}]
 """
     rows = run_sweep(text, "--jobs", "1", status=1)
@@ -98,17 +103,57 @@ algorithm = [{name = "dsgd", batch_size = 13}, {name = "dsgd", weight_decay = 1e
         ("ce-dscgdm", "finished", ""),
     ]
     assert rows[2]["messages_sent"] == "8"
+    assert rows[1]["steps"] == "20" != rows[1]["final_steps"]
     assert "mine.py" in (tmp_path / "sweep" / rows[0]["folder"] / "log.txt").read_text()
     assert "1 failed, 1 diverged, 1 finished" in capsys.readouterr().out
 
 
+def die(worker):
+    signal.raise_signal(signal.SIGKILL)
+
+
+def name_worker(worker):
+    return str(worker)
+
+
 def test_a_worker_that_is_killed_costs_one_job():
-    with Workers(1) as workers:
-        workers.queue.append(Job(signal.raise_signal, (signal.SIGKILL,), "killed"))
-        workers.queue.append(Job(os.getenv, ("NO_SUCH_VARIABLE",), "sound"))
+    with Workers(2) as workers:
+        workers.queue += [Job(die, (), "killed"), *(Job(name_worker, (), number) for number in range(4))]
         results = dict(workers.results())
-    assert "out of memory" in results["killed"]
-    assert results["sound"] is None
+    assert "out of memory" in results.pop("killed")
+    assert (sorted(results), results[0]) == ([0, 1, 2, 3], "1")
+
+
+def test_a_running_sweep_holds_its_folder_and_its_workers_die_with_it(run_sweep, tmp_path, capsys):
+    text = CONSENSUS.replace("steps = 30", "steps = 100_000_000") + "sweep.seed = [0]"
+    (tmp_path / "s.toml").write_text(text)
+    command = [sys.executable, "-m", "runners.sweep", tmp_path / "s.toml", "--out", tmp_path / "sweep"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, start_new_session=True) as first:
+        try:
+            while not list(tmp_path.glob("sweep/*/metrics.csv")):
+                assert first.poll() is None
+                time.sleep(0.05)
+            run_sweep(text, "--resume", status=2)
+            assert "another sweep is running" in capsys.readouterr().err
+            first.kill()
+            # The worker shares this pipe, so it closes only once that has ended too.
+            first.communicate(timeout=30)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(first.pid, signal.SIGKILL)
+
+
+def test_resuming_keeps_runs_as_tables_are_added_and_refuses_changed_inputs(run_sweep, tmp_path, capsys):
+    (tmp_path / "graph.edges").write_text("0 1\n1 2\n")
+    one = CONSENSUS + "sweep.topology = [{kind = 'file', path = 'graph.edges'}"
+    two = one + ", {kind = 'file', path = 'graph.edges', weights = 'lazy'}]"
+    (first,) = run_sweep(one + "]")
+    assert run_sweep(two, "--resume")[0]["folder"] == first["folder"]
+    run_sweep(one + "]", "--resume", status=2)
+    assert "no longer lists" in capsys.readouterr().err
+    (tmp_path / "graph.edges").write_text("0 1\n0 2\n")
+    run_sweep(two, "--resume", status=2)
+    assert f"was run with another {tmp_path / 'graph.edges'}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -127,7 +172,9 @@ def test_a_worker_that_is_killed_costs_one_job():
             f"sweep = {{seed = {list(range(101))}, steps = {list(range(1, 101))}}}",
             "10,100 points, and the limit is 10,000",
         ),
-        ("sweep.seed = [0]\ntarget = {metric = 'test_pa', value = 0.9}", "did you mean 'test_ap'?"),
+        ("sweep.seed = [0]\ntarget = {metric = 'val_ap', value = 0.9}", "does not aim at 'val_ap', but at test_ap"),
+        ("sweep.target.value = [1, 2]", "a sweep has one target"),
+        ("sweep = {topology = [{kind = 'ring'}], 'topology.kind' = ['star']}", "topology.kind cannot be set"),
         ("sweep.seed = [0]\ntarget = {test_ap = 0.9}", "needs a metric and a value"),
         ("sweep.data.positive = [[1], [77]]", "(at the point data.positive=[77])"),
     ],

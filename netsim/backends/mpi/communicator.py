@@ -62,7 +62,8 @@ class MpiCommunicator(Communicator):
         self._polite = polite
         self._status = MPI.Status()
         # A request keeps its buffer alive until it completes.
-        self._sending: list[MPI.Request] = []
+        self._announced: list[tuple[MPI.Request, list[MPI.Request]]] = []
+        self._flowing: list[list[MPI.Request]] = []
         self._receiving: list[tuple[Message, list[MPI.Request]]] = []
 
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
@@ -70,11 +71,17 @@ class MpiCommunicator(Communicator):
         return super().poll(tag)
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
+        # Over TCP a send moves only while its sender is in MPI, so one left half done would stall its receiver.
+        if self._flowing:
+            self.timeline.hold_up(self.clock.now())
+            while self._flowing:
+                self._work_or_nap()
+            self.timeline.release(self.clock.now())
         return fn(*args)
 
     def close(self) -> None:
         """Return once every rank is here and has sent all, taking in what was never asked for meanwhile."""
-        while self._sending:
+        while self._announced or self._flowing:
             self._work_or_nap()
         barrier = self._comm.Ibarrier()
         while not barrier.Test() or self._receiving:
@@ -82,18 +89,19 @@ class MpiCommunicator(Communicator):
         self._comm.Free()
 
     def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
-        begun = self.clock.now()
+        # A GPU's queued work is computing, and taking the snapshot is sending.
+        self._wire.synchronize()
+        self.timeline.count_transfers(1, self.clock.now())
+        self.timeline.hold_up(self.clock.now())
         header, chunks = self._wire.pack(payload, tag)
-        # All of a rank's unfinished sends count as one transfer.
-        self.timeline.count_transfers(0 if self._sending else 1, begun)
-        self.timeline.hold_up(begun)
         for target in targets:
-            # Synchronous mode: the request completes only once the receiver knows of the message, which
-            # lets `close` leave nothing in flight.
-            self._sending.append(self._comm.Issend(header, target, HEADER_TAG))
-            self._sending += [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
+            # In synchronous mode, the request completes only once the receiver knows of the message.
+            announcement = self._comm.Issend(header, target, HEADER_TAG)
+            requests = [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
+            self._announced.append((announcement, requests))
         self._progress()
         self.timeline.release(self.clock.now())
+        self.timeline.count_transfers(-1, self.clock.now())
 
     async def _next(self, source: int | None, tag: Tag) -> Message:
         self.timeline.hold_up(self.clock.now())
@@ -107,16 +115,14 @@ class MpiCommunicator(Communicator):
     def _work_or_nap(self) -> None:
         # MPI moves data only while it is being called, so never sleep on a transfer that has begun.
         if not self._progress() and self._polite:
-            time.sleep(0 if self._receiving else NAP_S)
+            time.sleep(0 if self._receiving or self._flowing else NAP_S)
 
     def _progress(self) -> bool:
         """Move all transfers along. Returns whether a message arrived."""
         while (announced := self._comm.Improbe(MPI.ANY_SOURCE, HEADER_TAG, self._status)) is not None:
             self._start_receiving(announced, self._status.source, self._status.count)
-        if self._sending and MPI.Request.Testsome(self._sending):
-            self._sending = [request for request in self._sending if request]
-            if not self._sending:
-                self.timeline.count_transfers(-1, self.clock.now())
+        if self._announced or self._flowing:
+            self._follow_sends()
         unfinished = []
         for message, requests in self._receiving:
             if MPI.Request.Testall(requests):
@@ -126,6 +132,17 @@ class MpiCommunicator(Communicator):
         arrived = len(unfinished) < len(self._receiving)
         self._receiving = unfinished
         return arrived
+
+    def _follow_sends(self) -> None:
+        unheard, flowing = [], list(self._flowing)
+        for announcement, requests in self._announced:
+            if announcement.Test():
+                flowing.append(requests)
+            else:
+                unheard.append((announcement, requests))
+        flowing = [requests for requests in flowing if not MPI.Request.Testall(requests)]
+        self.timeline.count_transfers(len(flowing) - len(self._flowing), self.clock.now())
+        self._announced, self._flowing = unheard, flowing
 
     def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
         header = bytearray(header_size)

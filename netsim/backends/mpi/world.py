@@ -1,7 +1,6 @@
 """The processes of an MPI job, and how they fail together instead of waiting for each other for ever."""
 
 import ctypes
-import os
 import sys
 import time
 import traceback
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 
 from mpi4py import MPI
 
+from netsim.cores import usable_cores
 from netsim.errors import InputError
 
 # Launchers forward output through pipes that they close as they kill the job.
@@ -23,7 +23,7 @@ class World:
         self.size = self.comm.size
         host = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.rank_on_host = host.rank
-        self.oversubscribed = host.size > len(set().union(*host.allgather(_usable_cores())))
+        self.oversubscribed = host.size > len(set().union(*host.allgather(usable_cores())))
         host.Free()
 
     @property
@@ -75,9 +75,3 @@ class World:
             sys.stderr.flush()
             time.sleep(OUTPUT_GRACE_S)
             self.comm.Abort(status)
-
-
-def _usable_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))

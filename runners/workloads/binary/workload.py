@@ -37,6 +37,9 @@ class BinaryWorkload(Workload):
         self.device = device.open()
         self._data = load_dataset(self._options, scenario.seed, scenario.topology.nodes)
         self._positives = [int(self._data.train.labels[shard].sum()) for shard in self._data.shards]
+        splits = ["test"] + ["val"] * (self._data.validation is not None)
+        self.goals = [f"{split}_{metric}" for split in splits for metric in ("ap", "auroc")]
+        self.goals += ["gradient_norm"] * scenario.gradient_norm
         self.notes += self._data.notes
         self.warnings += self._data.warnings + self._warn_of_short_batches()
 

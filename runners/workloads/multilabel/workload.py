@@ -34,6 +34,8 @@ class MultilabelWorkload(Workload):
         train, self._test, self._preprocessing, self._idf = load_dataset(options, scenario.seed)
         self._shape = *train.features.shape, train.features.nnz
         self._propensities = inverse_propensities(train.labels, self._test.labels.shape[1], *options.propensity)
+        self.goals = ["accuracy"] * self._preprocessing.multiclass
+        self.goals += [f"{family}_at_{k}" for family in ("p", "ndcg", "psp") for k in RANKS]
         problem = algorithm.problem(train.features, train.labels, scenario.seed)
         problem.warm_up()
         self._plan = Plan(problem, scenario.topology.nodes, algorithm.threads)

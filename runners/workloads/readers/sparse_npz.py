@@ -14,14 +14,6 @@ from runners.workloads.readers.sparse_rows import SparseLayout, SparseRows, asse
 LONE_X = re.compile(r"(?<![A-Za-z])[Xx](?![A-Za-z])")
 
 
-def looks_like_sparse_npz(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
-    except (OSError, zipfile.BadZipFile):
-        return False
-
-
 def read_sparse_npz(path: Path, like: SparseLayout | None) -> SparseRows:
     features = load_matrix(path, holds_labels=False)
     rows = features.shape[0]

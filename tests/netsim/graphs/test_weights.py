@@ -63,5 +63,5 @@ def test_no_rule_beats_the_optimal_one():
 
 def test_without_cvxpy_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setattr("netsim.topologies.base.find_spec", lambda name: None)
-    with pytest.raises(ValidationError, match=r"pip install 'gossiplab\[optimal\]'"):
+    with pytest.raises(ValidationError, match="pip install cvxpy"):
         TOPOLOGIES["ring"](weights="optimal")

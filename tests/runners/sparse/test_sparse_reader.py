@@ -11,7 +11,6 @@ from sklearn.datasets import dump_svmlight_file
 
 from netsim.errors import InputError
 from runners.workloads.readers import sparse_text
-from runners.workloads.readers.sparse_npz import looks_like_sparse_npz
 from runners.workloads.readers.sparse_text import SparseLayout, looks_like_sparse_text, read_sparse
 
 CLEAN = "3 4 3\n0,2 0:1 3:0.5\n 1:-2\n1 2:1e-2\n"
@@ -171,7 +170,6 @@ def test_damaged_text_is_read_soundly_or_refused(write, start, length, damage):
 def test_npz_features_find_their_labels_beside_them(tmp_path):
     features = tmp_path / "X_train.npz"
     sparse.save_npz(features, sparse.coo_matrix(FEATURES))
-    assert looks_like_sparse_npz(features)
     with pytest.raises(InputError, match="has no labels"):
         read_sparse(features)
     assert read_sparse(features, SparseLayout(features=5, labels=2)).labels.shape == (3, 2)
