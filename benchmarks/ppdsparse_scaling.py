@@ -7,14 +7,13 @@ Both take --preset. `cores` needs two idle cores.
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from measuring import measure
 
 REPEATS = 5
 FULL_SIZE = {"rows": 500_000, "features": 200_000, "labels": 50_000}
@@ -22,15 +21,9 @@ FULL_SIZE = {"rows": 500_000, "features": 200_000, "labels": 50_000}
 
 def run(ranks: int, *overrides: str) -> dict[str, Any]:
     """The summary of a real run, with the CPU seconds of the whole job and its largest process's peak memory."""
-    settings = [word for override in (f"topology.nodes={ranks}", *overrides) for word in ("--set", override)]
     with tempfile.TemporaryDirectory() as folder:
-        command = ["mpirun", "-n", str(ranks), sys.executable, "-m", "runners.real", "ppdsparse_k4", "--out", folder]
-        job = subprocess.Popen([*command, *settings], stdout=subprocess.DEVNULL)
-        _, job.returncode, usage = os.wait4(job.pid, 0)
-        if job.returncode:
-            sys.exit("the run failed")
-        summary: dict[str, Any] = json.loads(Path(folder, "summary.json").read_text())
-    return summary | {"cpu_s": usage.ru_utime + usage.ru_stime, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+        job = measure("real", "ppdsparse_k4", Path(folder), f"topology.nodes={ranks}", *overrides, ranks=ranks)
+        return job.summary() | job._asdict()
 
 
 def compare_cores(common: list[str]) -> None:

@@ -81,6 +81,10 @@ def _curves(study: Study, costs: Sequence[str], metric: str, by: list[str]) -> C
 
 
 def _ranking(study: Study, number: str, by: list[str]) -> Chart:
+    # Settings are ranked on the same hardware, unless there are no others.
+    if not all(map(_is_hardware, study.factors)):
+        for key in filter(_is_hardware, study.factors):
+            study = study if key in by else _hold(study, key)
     study, keys = _narrow(study, by, lines=MOST_LINES, most=MOST_RANKED)
     return Chart(
         number, f"{number_label(number)}, best first", partial(draw_ranking, study=study, number=number, keys=keys)
@@ -138,8 +142,12 @@ def _narrow(
             if count([*keys, key]) <= max(lines, count(keys)):
                 keys.append(key)
             else:
-                study = study.where(key, [study.axes[key][len(study.axes[key]) // 2]])
+                study = _hold(study, key)
     return study, [key for key in keys if len(study.axes[key]) > 1]
+
+
+def _hold(study: Study, key: str) -> Study:
+    return study.where(key, [study.axes[key][len(study.axes[key]) // 2]])
 
 
 def _has_curves(study: Study) -> bool:

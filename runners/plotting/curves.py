@@ -15,7 +15,7 @@ from runners.plotting.study import Group, Study
 from runners.plotting.theory import THEORIES
 
 # Where the runs' costs differ by more than this factor, a linear axis would hide the cheap ones.
-WIDEST_LINEAR = 20
+WIDEST_LINEAR = 4
 
 
 def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, keys: list[str]) -> None:
@@ -79,8 +79,8 @@ def _finish(drawn: Frame, study: Study, metric: str) -> None:
     if metric in VANISHING:
         if curves:
             first.set_yscale("log")
-    elif later := [curve[1:].min() for curve in curves if len(curve) > 5]:
-        # The untrained model lies far below the rest, and would squeeze the differences out of sight.
+    elif later := [curve[1 + len(curve) // 25 :].min() for curve in curves if len(curve) > 5]:
+        # The barely trained model lies far below the rest, and would squeeze the differences out of sight.
         top = max([curve.max() for curve in curves] + [target] * (target is not None))
         if (span := top - min(later)) > 0:
             first.set_ylim(min(later) - 0.1 * span, top + 0.15 * span)

@@ -29,12 +29,21 @@ def draw_contraction(panel: Axes, groups: list[Group], looks: list[dict[str, Any
 
 def draw_rates(panel: Axes, groups: list[Group], looks: list[dict[str, Any]]) -> dict[str, Artist]:
     """The two terms of DSCGDM's bound on the squared norm. Their constants are unknown, so only the slopes count."""
-    tables = [run.outcome.table for group in groups for run in group.runs if len(run.outcome.table.get("step", ())) > 2]
+    tables = [
+        run.outcome.table
+        for group in groups
+        for run in group.runs
+        if len(run.outcome.table.get("gradient_norm", ())) > 2
+    ]
     if not tables:
         return {}
-    steps = max((table["step"][1:] for table in tables), key=max)
-    start = max(table.get("gradient_norm", np.zeros(2))[1] for table in tables)
+    # From the peak on: near its random start a model's scores are flat, and so is the objective.
+    steps, norms = (
+        max(tables, key=lambda table: table["step"][-1])[column][1:] for column in ("step", "gradient_norm")
+    )
+    steps, start = steps[norms.argmax() :], norms.max()
     use_log_scale(panel, "x")
+    use_log_scale(panel, "y")
     terms = {"1/\N{SQUARE ROOT}T": (-0.25, "--"), "1/T": (-0.5, ":")}
     return {
         f"squared norm as {term}": panel.plot(steps, start * (steps / steps[0]) ** power, dashes, color="0.3", lw=1)[0]

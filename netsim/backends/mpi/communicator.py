@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 HEADER_TAG, CHUNK_TAG = 0, 1
 NAP_S = 2e-4
+# A probe may miss a message that has long arrived, and merely start the library fetching it.
+LOOKS_A_POLL = 4
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -67,7 +69,8 @@ class MpiCommunicator(Communicator):
         self._receiving: list[tuple[Message, list[MPI.Request]]] = []
 
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
-        self._progress()
+        for _ in range(LOOKS_A_POLL):
+            self._progress()
         return super().poll(tag)
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:

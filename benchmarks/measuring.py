@@ -1,0 +1,36 @@
+"""Runs one of the commands in a process of its own, and measures it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Measured(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_gb: float
+    """Of its largest process."""
+    folder: Path
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = json.loads((self.folder / "summary.json").read_text())
+        return summary
+
+
+def measure(command: str, scenario: str, folder: Path, *overrides: str, ranks: int = 0) -> Measured:
+    """With `ranks`, under mpirun."""
+    words = ["mpirun", "-n", str(ranks)] * bool(ranks) + [sys.executable, "-m", f"runners.{command}", scenario]
+    words += ["--device", "cpu", "--out", str(folder), "--resume" if command == "sweep" else "--overwrite"]
+    words += [word for override in overrides for word in ("--set", override)]
+    started = time.perf_counter()
+    job = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+    _, job.returncode, usage = os.wait4(job.pid, 0)
+    if job.returncode:
+        sys.exit(f"{' '.join(words)} failed")
+    return Measured(
+        time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9, folder
+    )
