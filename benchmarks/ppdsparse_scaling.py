@@ -7,12 +7,12 @@ Both take --preset. `cores` needs two idle cores.
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from measuring import measure
 
 REPEATS = 5
@@ -37,11 +37,11 @@ def compare_cores(common: list[str]) -> None:
     rounds = [{name: run(ranks, *common, *extra) for name, (ranks, *extra) in ways.items()} for _ in range(REPEATS)]
     if len({summary["model_sha256"] for summaries in rounds for summary in summaries.values()}) != 1:
         sys.exit("the models differ")
-    print(f"| Way | Training, s | Speed-up, median of {REPEATS} | Range |\n|---|---|---|---|")
-    for name in ways:
-        seconds = statistics.median(summaries[name]["time_s"] for summaries in rounds)
-        gains = [summaries["one thread"]["time_s"] / summaries[name]["time_s"] for summaries in rounds]
-        print(f"| {name} | {seconds:.2f} | {statistics.median(gains):.2f} | {min(gains):.2f} to {max(gains):.2f} |")
+    seconds = {name: np.array([summaries[name]["time_s"] for summaries in rounds]) for name in ways}
+    print(f"| Way | Training, s, median of {REPEATS} | Speed-up, from the medians | Range |\n|---|---|---|---|")
+    for name, times in seconds.items():
+        gain, gains = np.median(seconds["one thread"]) / np.median(times), seconds["one thread"] / times
+        print(f"| {name} | {np.median(times):.2f} | {gain:.2f} | {gains.min():.2f} to {gains.max():.2f} |")
 
 
 def compare_sizes(common: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Remakes the figures that the docs show: python figures/make.py [STUDY ...]
 
-Each study is simulated afresh into results/figures/, and then plotted. All of them take about a
-quarter of an hour on two cores. The Fashion-MNIST ones download that data set once.
+Each study is simulated afresh into results/figures/, and then plotted. All of them take about ten
+minutes on two cores. The Fashion-MNIST ones download that data set once.
 """
 
 import shlex
