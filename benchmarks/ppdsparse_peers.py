@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_limits
 
 from algorithms.ppdsparse import PPDSparseClassifier
 from runners.workloads.multilabel.metrics import precision_at
-from runners.workloads.multilabel.tfidf import fit_idf, tfidf
 from runners.workloads.readers.sparse_text import read_sparse
+from runners.workloads.sparse_scaling import fit_idf, tfidf
 
 TOP = 5
 LIBLINEAR_LABELS = 60

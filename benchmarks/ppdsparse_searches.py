@@ -14,7 +14,7 @@ from algorithms.ppdsparse.problem import BlockResult
 from algorithms.ppdsparse.settings import PPDSparseSettings
 from algorithms.ppdsparse.solver import PPDSparseProblem
 from runners.workloads.multilabel.synthetic import generate
-from runners.workloads.multilabel.tfidf import fit_idf, tfidf
+from runners.workloads.sparse_scaling import fit_idf, tfidf
 
 CASES = [(20_000, 0), (150_000, 300), (150_000, 0), (500_000, 300), (500_000, 0), (1_500_000, 0)]
 BLOCKS = 4

@@ -1,6 +1,5 @@
 """A file's bytes, its text, and its rows of cells."""
 
-import codecs
 import csv
 import re
 import shlex
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from netsim.errors import InputError
 from netsim.limits import MAX_GRAPH_FILE_BYTES
+from netsim.text_files import read_up_to, wide_encoding
 
 DELIMITERS = "\t;,|"
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|REF!|VALUE!|NUM!|NULL!|NAME\?)")
@@ -22,20 +22,13 @@ class Row(NamedTuple):
 def read_bytes(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_GRAPH_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
-    if len(raw) > MAX_GRAPH_FILE_BYTES:
-        raise InputError(f"{path}: over the limit of {MAX_GRAPH_FILE_BYTES // 10**6} MB for a graph or a matrix")
-    return raw
+    return read_up_to(path, MAX_GRAPH_FILE_BYTES, "a graph or a matrix")
 
 
 def decode(raw: bytes, path: Path) -> str:
     """With every line ending as a line feed."""
     try:
-        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = raw.decode(wide_encoding(raw) or "utf-8-sig")
     except UnicodeDecodeError:
         # Only names can hold other than ASCII, so a wrong guess changes no number.
         text = raw.decode("cp1252", errors="replace")

@@ -1,12 +1,12 @@
 """Finding a scenario file and reading its TOML."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from netsim.errors import InputError, suggest
+from netsim.text_files import read_up_to, wide_encoding
 
 BUNDLED = Path(__file__).resolve().parents[2] / "scenarios"
 MAX_BYTES = 1_000_000
@@ -30,15 +30,9 @@ def find_scenario(name: str) -> Path:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    raw = read_up_to(path, MAX_BYTES, "a scenario")
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path}: over {MAX_BYTES // 10**6} MB, which is too large for a scenario. Is it a data file?")
-    try:
-        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = raw.decode(wide_encoding(raw) or "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None

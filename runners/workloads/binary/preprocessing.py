@@ -42,7 +42,7 @@ class Preprocessing(Saved):
     def apply(self, raw: RawFeatures) -> Features:
         if isinstance(raw, Table):
             return encode_table(raw, self.columns)
-        return raw if isinstance(raw, np.ndarray) else unit_rows(raw)
+        return raw if isinstance(raw, np.ndarray) else tame(raw)
 
 
 def channel_statistics(images: np.ndarray) -> tuple[list[float], list[float]]:
@@ -57,14 +57,11 @@ def channel_statistics(images: np.ndarray) -> tuple[list[float], list[float]]:
     return mean.tolist(), np.sqrt(np.maximum(squares / count - mean**2, 1.0)).tolist()
 
 
-def unit_rows(rows: "csr_matrix") -> "csr_matrix":
+def tame(rows: "csr_matrix") -> "csr_matrix":
     """Logarithms tame counts and large scales; centring would fill in the zeros."""
-    scaled = rows.copy()
-    scaled.data = np.arcsinh(rows.data)
-    owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-    lengths = np.sqrt(np.bincount(owners, np.square(scaled.data, dtype=np.float64)))
-    scaled.data = (scaled.data / lengths[owners]).astype(np.float32)
-    return scaled
+    from runners.workloads.sparse_scaling import unit_rows
+
+    return unit_rows(rows.arcsinh())
 
 
 @dataclass(frozen=True)

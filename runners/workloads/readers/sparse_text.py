@@ -3,7 +3,6 @@
 The text is scanned a chunk at a time, and nothing is allocated by what a header claims.
 """
 
-import codecs
 import io
 import itertools
 import re
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
 from netsim.errors import InputError
+from netsim.text_files import wide_encoding
 from runners.workloads.readers.compressed import open_bytes
 from runners.workloads.readers.sparse_npz import read_sparse_npz
 from runners.workloads.readers.sparse_rows import MAX_FEATURES, SparseLayout, SparseRows, assemble, check_sizes
@@ -70,10 +70,10 @@ def looks_like_sparse_text(path: Path) -> bool:
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     with open_bytes(path) as file:
-        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        encoding = wide_encoding(file.read(4)) or "utf-8-sig"
     with (
         open_bytes(path) as file,
-        io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", errors="replace") as text,
+        io.TextIOWrapper(file, encoding, errors="replace") as text,
     ):
         yield text
 

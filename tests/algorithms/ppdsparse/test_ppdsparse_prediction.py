@@ -11,7 +11,7 @@ from algorithms.ppdsparse.model import SparseModel
 from netsim.errors import InputError
 from runners.workloads.multilabel.metrics import precision_at
 from runners.workloads.multilabel.synthetic import generate
-from runners.workloads.multilabel.tfidf import unit_rows
+from runners.workloads.sparse_scaling import unit_rows
 
 
 @given(st.integers(1, 9), st.integers(1, 12), st.integers(0, 999))

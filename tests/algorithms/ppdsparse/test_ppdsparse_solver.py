@@ -19,8 +19,8 @@ from algorithms.ppdsparse.solver import PPDSparseProblem
 from netsim.errors import InputError
 from runners.workloads.multilabel import metrics
 from runners.workloads.multilabel.synthetic import generate
-from runners.workloads.multilabel.tfidf import fit_idf, tfidf
 from runners.workloads.readers.sparse_text import read_sparse
+from runners.workloads.sparse_scaling import fit_idf, tfidf
 
 LOSSES = ["squared-hinge", "hinge"]
 SEARCHES = ["exact", "sampled"]

@@ -6,7 +6,7 @@ from sklearn.metrics import accuracy_score, ndcg_score
 from netsim.errors import InputError
 from runners.workloads.multilabel import metrics
 from runners.workloads.multilabel.synthetic import generate
-from runners.workloads.multilabel.tfidf import fit_idf, tfidf, unit_rows
+from runners.workloads.sparse_scaling import fit_idf, tfidf, unit_rows
 
 
 def test_tfidf_takes_its_frequencies_from_training():

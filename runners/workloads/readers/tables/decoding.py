@@ -1,19 +1,13 @@
 """Turns a text file's bytes into lines, whatever its encoding, line ends and compression."""
 
-import codecs
 import re
 from pathlib import Path
 
 from netsim.errors import InputError
+from netsim.text_files import wide_encoding
 from runners.workloads.readers.compressed import open_bytes
 
 MAX_TEXT_BYTES = 10**9
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's mark, with which it starts
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 CONTROL_CHARACTER = re.compile("[\x01-\x08\x0e-\x19]")
 
 
@@ -41,7 +35,7 @@ def read_bytes(path: Path) -> bytearray:
 
 
 def decode(path: Path, data: bytearray, notes: list[str]) -> str:
-    declared = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
+    declared = wide_encoding(data)
     try:
         return data.decode(declared or unmarked_utf16(data[:256]) or "utf-8")
     except UnicodeDecodeError as error:
