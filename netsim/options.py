@@ -48,8 +48,13 @@ def locate(text: object, info: ValidationInfo) -> Path:
 
 
 def locate_in(folders: list[Path], path: str | Path) -> Path:
-    candidates = [(folder / Path(path).expanduser()).resolve() for folder in folders]
-    return next((candidate for candidate in candidates if candidate.exists()), candidates[0])
+    try:
+        candidates = [(folder / Path(path).expanduser()).resolve() for folder in folders]
+        return next((candidate for candidate in candidates if candidate.exists()), candidates[0])
+    except (OSError, RuntimeError) as error:
+        raise ValueError(
+            f"the path {str(path)[:80]!r} cannot be followed: {getattr(error, 'strerror', error)}"
+        ) from None
 
 
 def must_exist(path: Path) -> Path:

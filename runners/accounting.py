@@ -5,14 +5,12 @@ import math
 from typing import Any
 
 from netsim.backends import Account
-from netsim.backends.timeline import ACTIVITIES, COMPUTING, SENDING, WAITING
+from netsim.backends.timeline import ACTIVITIES
 from runners import console
 from runners.results import FORMAT_VERSION, TRACE, RunFolder
 
 # Trace viewers grow sluggish beyond this.
 MOST_SPANS = 500_000
-# Names from the palette of Chrome's viewer.
-COLOURS = {COMPUTING: "thread_state_running", SENDING: "thread_state_iowait", WAITING: "thread_state_sleeping"}
 
 
 def spans_to_keep(tracing: bool, nodes: int) -> int:
@@ -38,7 +36,7 @@ def write_trace(folder: RunFolder, account: Account) -> None:
             # Whole nanoseconds, or rounding makes neighbours overlap, which viewers reject.
             start, end = (round(time * 1e9) for time in times)
             span = {"ph": "X", "name": activity, "ts": start / 1e3, "dur": (end - start) / 1e3}
-            events.append({**track, **span, "cname": COLOURS[activity]})
+            events.append({**track, **span})
     trace = {"traceEvents": events, "otherData": {"format_version": FORMAT_VERSION}}
     folder.write_text(TRACE, json.dumps(trace, separators=(",", ":")))
     most = spans_to_keep(True, len(account.timelines))

@@ -38,7 +38,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readmes_commands_run(tmp_path):
-    (tmp_path / "mine.csv").write_text("\n".join(["amount,fraud", *(f"{row},{int(row > 90)}" for row in range(100))]))
+    (tmp_path / "mine.csv").write_text(
+        "\n".join(["amount,fraud", *(f"{row * 7 % 100 / 4},{int(row * 7 % 100 > 90)}" for row in range(100))])
+    )
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     commands = [shlex.split(line, comments=True) for block in blocks for line in block.splitlines() if "python" in line]
     assert len(commands) >= 6

@@ -62,6 +62,8 @@ def refusal(tmp_path, capsys, monkeypatch):
         ("topology = {kind = 'complete', nodes = 5000}", "at most 1024 nodes"),
         ("topology.nodes = 1_000_000_000", "must be 65,536 or less"),
         ("data.path = 'absent.csv'", "absent.csv does not exist"),
+        ("data.path = '~nobody-at-all/x.csv'", "cannot be followed"),
+        pytest.param(f"data.path = '{'x' * 300}'", "cannot be followed: File name too long", id="long path"),
         ("model.name = './absent.py:make'", "absent.py does not exist"),
         ("model.name = 'mine.py'", 'expected "./file.py:name"'),
         ("gradient_norm = true\nalgorithm.name = 'consensus'", "consensus trains no [model]"),
