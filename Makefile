@@ -15,7 +15,7 @@ demo: install
 	.venv/bin/python -m runners.sim scenarios/ring_k8.toml
 
 test: install
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses=2 --dist=loadfile
 
 lint: install
 	.venv/bin/ruff check .
