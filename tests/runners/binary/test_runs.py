@@ -14,6 +14,7 @@ from runners import predict
 from runners.devices import DeviceRequest
 from runners.results import RunFolder
 from runners.workloads.binary.inputs import crop_and_flip
+from runners.workloads.readers.fashion_mnist import DEBIAN_FOLDER
 from tests.conformance.test_algorithms import RUN_EACH
 from tests.support import mpirun, sets, summary_of
 
@@ -236,3 +237,15 @@ def test_the_defaults_suit_real_tables(simulate, shared, tmp_path):
     assert np.mean([test_ap("mammography.csv", seed) for seed in range(5)]) >= 0.60
     # Random scores would give 0.04.
     assert test_ap("oil-spill.csv", 0) > 0.2
+
+
+@pytest.mark.skipif(not DEBIAN_FOLDER.is_dir(), reason="needs Debian's package dataset-fashion-mnist")
+def test_on_fashion_mnist_the_slides_methods_keep_up_with_soap(simulate):
+    def run(algorithm):
+        return summary_of(simulate("slides/fashion", "sweep=", "topology.nodes=4", "eval_every=600", algorithm))
+
+    se, soap, ce = (run(f"algorithm={{{keys}}}") for keys in ("", "name='soap'", "name='ce-dscgdm', period=16"))
+    assert se["metrics"]["test_ap"] >= 0.965
+    assert se["metrics"]["test_ap"] == pytest.approx(soap["metrics"]["test_ap"], abs=0.005)
+    assert se["metrics"]["test_ap"] == pytest.approx(ce["metrics"]["test_ap"], abs=0.01)
+    assert 16 * ce["bytes_sent"] <= se["bytes_sent"]
