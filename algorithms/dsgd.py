@@ -25,11 +25,12 @@ class Dsgd(Descent):
     batch_size: int = Field(64, ge=2)
 
     async def step(self, comm: Communicator, task: BinaryTask, state: State, t: int) -> State:
-        v = state.x.new_zeros(len(state.x))
         # BatchNorm cannot take a batch of one row, so a node with less than two only relays.
         if task.rows >= 2:
             batch = task.sample(t, self.positives_per_batch, self.batch_size)
             v, state = await comm.compute(self._gradient, task, state, batch, work=task.work(batch))
+        else:
+            v = state.x.new_zeros(len(state.x))
         state = self.accumulate(state, v)
         return replace(state, x=await gossip(comm, self.descend(state, t), round=t))
 

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from runners.cli import SUCCESS, exit_status, new_parser
+from runners.destination import new_folder
 from runners.plotting.study import Study, load_study
 from runners.plotting.tables import as_latex, as_markdown, results_table
-from runners.results import RUN_FILES, RunFolder, new_folder, writing
+from runners.results import RUN_FILES
+from runners.saving import save_text, writing
 
 if TYPE_CHECKING:
     from runners.plotting.choosing import Chart
@@ -69,7 +71,7 @@ def _plot(args: argparse.Namespace) -> int:
         else:
             table_format = TABLES.get(path.suffix.lower())
             text = table_format(results_table(study)) if table_format else _report(study, charts)
-            RunFolder(path.parent).write_text(path.name, text)
+            save_text(path, text)
         print(path, flush=True)
     return SUCCESS
 

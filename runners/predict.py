@@ -9,7 +9,8 @@ from netsim.errors import InputError
 from runners import console
 from runners.cli import SUCCESS, add_device_option, exit_status, new_parser
 from runners.devices import DeviceRequest
-from runners.results import RUN_FILES, SCENARIO, RunFolder, replacing, write_csv
+from runners.results import RUN_FILES, SCENARIO, RunFolder
+from runners.saving import save_csv, write_csv
 from runners.scenario.loading import load_scenario
 from runners.workloads.base import Prediction
 from runners.workloads.kinds import TASK_KINDS
@@ -51,8 +52,7 @@ def _predict(args: argparse.Namespace) -> int:
     if args.output is None:
         write_csv(prediction.rows, sys.stdout)
     else:
-        with replacing(args.output) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-            write_csv(prediction.rows, file)
+        save_csv(args.output, prediction.rows)
     console.show_rows(console.metric_rows(prediction.metrics), file=sys.stderr if args.output is None else sys.stdout)
     return SUCCESS
 

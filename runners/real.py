@@ -13,8 +13,8 @@ from netsim.backends.mpi.launch import join, launched_as
 from netsim.errors import InputError
 from runners import console
 from runners.cli import BAD_INPUT, SUCCESS, add_run_options, exit_status, new_parser
+from runners.destination import Destination
 from runners.devices import DeviceRequest
-from runners.results import Destination
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario

@@ -1,30 +1,26 @@
-"""A run's folder: claiming it, writing it and reading it back.
+"""A run's folder: writing it and reading it back.
 
 Files appear whole or not at all, except metrics.csv, which grows a row at a time.
 """
 
 import csv
 import hashlib
-import itertools
 import json
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
 
 from netsim.errors import InputError
+from runners.saving import replacing, save_text, write_csv, writing
 from runners.scenario.files import flatten, read_toml
 
 M = TypeVar("M", bound=BaseModel)
 
 FORMAT_VERSION = 1
-FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
 
 SCENARIO, METRICS, SUMMARY, MODEL = "scenario.toml", "metrics.csv", "summary.json", "model.safetensors"
 PREPROCESSING, PRECISION_RECALL = "preprocessing.json", "precision_recall.csv"
@@ -41,26 +37,6 @@ TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE
 RUN_FILES = SUMMARY, SCENARIO, METRICS, CONVERGENCE_FIGURE, TRACE, TAPE, *TIMELESS_FILES
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path, which takes the place of `path` once it has been written."""
-    temporary = path.with_name(f".{os.getpid()}.{path.name}")
-    with writing(path):
-        try:
-            yield temporary
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-
-
 def read_versioned(path: Path, keys: Iterable[str]) -> dict[str, Any]:
     """A JSON file with a format version that this release can read."""
     try:
@@ -75,13 +51,6 @@ def read_versioned(path: Path, keys: Iterable[str]) -> dict[str, Any]:
     return record
 
 
-def write_csv(rows: Iterable[Iterable[object]], file: TextIO) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    csv.writer(file, lineterminator="\n").writerows(
-        (f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row) for row in rows
-    )
-
-
 def hash_weights(weights: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name in sorted(weights):
@@ -94,8 +63,12 @@ class RunFolder:
     path: Path
 
     def write_text(self, name: str, text: str) -> None:
-        with replacing(self.path / name) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+        save_text(self.path / name, text)
+
+    def clear(self) -> None:
+        """Removes the run's own files, and no others."""
+        for name in RUN_FILES:
+            (self.path / name).unlink(missing_ok=True)
 
     def write_scenario(self, toml: str) -> None:
         self.write_text(SCENARIO, f"# Every setting of this run. Running this file repeats it.\n{toml}")
@@ -115,7 +88,7 @@ class RunFolder:
 
     def append_metrics(self, row: Mapping[str, float | None]) -> None:
         with writing(self.path / METRICS), (self.path / METRICS).open("a", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([row.values()] if file.tell() else [row, row.values()])
+            write_csv([row.values()] if file.tell() else [row, row.values()], file)
 
     def read_summary(self) -> dict[str, Any]:
         if not (self.path / SUMMARY).is_file():
@@ -164,51 +137,3 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
             f"{file} is not a whole .safetensors file of types that NumPy has ({error}). Pickled weights (.pt, .pth) "
             "are never read: save them with safetensors.torch.save_file(model.float().state_dict(), path)"
         ) from None
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a run's results will go: the folder asked for, or else a new one under results/."""
-
-    asked: Path | None
-    default_name: str
-    overwrite: bool
-
-    def check(self) -> None:
-        """Refuse now what `claim` would refuse after the data have been loaded."""
-        if self.asked is None:
-            if self.overwrite:
-                raise InputError("--overwrite goes with --out; without it each run gets a new folder anyway")
-        elif self.asked.exists() and not self.asked.is_dir():
-            raise InputError(f"--out {self.asked} is a file; name a folder")
-        elif not self.overwrite and (found := [name for name in RUN_FILES if (self.asked / name).exists()]):
-            raise InputError(f"--out {self.asked} already holds {found[0]}; choose another folder, or add --overwrite")
-
-    def claim(self) -> RunFolder:
-        if self.asked is None:
-            return RunFolder(new_folder(self.default_name))
-        self.check()
-        with writing(self.asked):
-            self.asked.mkdir(parents=True, exist_ok=True)
-            for name in RUN_FILES if self.overwrite else ():
-                (self.asked / name).unlink(missing_ok=True)
-            # Of two runs that start together, one fails here.
-            (self.asked / METRICS).touch(exist_ok=False)
-        return RunFolder(self.asked)
-
-
-def numbered_folders(name: str) -> Iterator[Path]:
-    yield Path("results", name)
-    for number in itertools.count(2):
-        yield Path("results", f"{name}-{number}")
-
-
-def new_folder(name: str) -> Path:
-    """Makes the first of the numbered folders that is free."""
-    with writing(Path("results")):
-        Path("results").mkdir(exist_ok=True)
-        for path in numbered_folders(name):
-            with suppress(FileExistsError):
-                path.mkdir()
-                break
-    return path

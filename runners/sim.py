@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from runners.cli import SUCCESS, add_run_options, exit_status, new_parser
+from runners.destination import Destination
 from runners.devices import DeviceRequest
-from runners.results import Destination
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 

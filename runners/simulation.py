@@ -14,7 +14,8 @@ from runners.devices import DeviceRequest
 from runners.experiment import Experiment
 from runners.loop import train
 from runners.recorder import Recorder
-from runners.results import TAPE, RunFolder, replacing
+from runners.results import TAPE, RunFolder
+from runners.saving import replacing
 from runners.scenario.schema import Scenario
 
 

@@ -10,9 +10,9 @@ from netsim.cores import usable_cores
 from netsim.errors import InputError
 from runners import console
 from runners.cli import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
+from runners.destination import new_folder
 from runners.devices import gpu_count
 from runners.labels import setting_label
-from runners.results import new_folder
 from runners.scenario.files import find_scenario
 from runners.sweeps.definition import Sweep, load_sweep
 from runners.sweeps.folder import SweepFolder, find_folder

@@ -23,7 +23,7 @@ from runners import console
 from runners.cli import SUCCESS, add_set_option, exit_status, new_parser
 from runners.devices import DeviceRequest
 from runners.labels import format_bytes, format_seconds
-from runners.results import writing
+from runners.saving import writing
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario

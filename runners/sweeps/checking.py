@@ -1,6 +1,7 @@
 """The checks of a sweep's points that need their graphs built and their data read."""
 
 from netsim.errors import InputError
+from netsim.mixing import Mixing
 from runners.devices import DeviceRequest
 from runners.experiment import Experiment, mixing_for
 from runners.simulation import Hardware
@@ -13,10 +14,11 @@ def check_points(sweep: Sweep, device: str) -> bool:
     Returns whether any point uses a GPU.
     """
     seen: set[str] = set()
+    latest: dict[str, Mixing] = {}
     on_gpu = False
 
     def is_new(*parts: object) -> bool:
-        key = repr([(getattr(part, "name", None), part) for part in parts])
+        key = _identity(*parts)
         new = key not in seen
         seen.add(key)
         return new
@@ -24,9 +26,12 @@ def check_points(sweep: Sweep, device: str) -> bool:
     for point in sweep.points:
         scenario = point.scenario
         with blaming(point.labels):
-            strict = scenario.algorithm.needs_doubly_stochastic
-            if is_new(scenario.topology, scenario.seed, strict, scenario.network, scenario.compute):
-                Hardware.of(scenario, mixing_for(scenario))
+            graph = _identity(scenario.topology, scenario.seed, scenario.algorithm.needs_doubly_stochastic)
+            if is_new(graph, scenario.network, scenario.compute):
+                # Optimal weights take seconds, so successive networks share them.
+                if graph not in latest:
+                    latest = {graph: mixing_for(scenario)}
+                Hardware.of(scenario, latest[graph])
             if is_new(scenario.data, scenario.model, scenario.topology.nodes, scenario.gradient_norm):
                 workload = Experiment(scenario, DeviceRequest(device), nodes_here=scenario.topology.nodes).workload
                 on_gpu |= workload.device != "cpu"
@@ -36,3 +41,7 @@ def check_points(sweep: Sweep, device: str) -> bool:
                         f"{', '.join(workload.goals)}. val_* need data.validation, and gradient_norm its own key"
                     )
     return on_gpu
+
+
+def _identity(*parts: object) -> str:
+    return repr([(getattr(part, "name", None), part) for part in parts])

@@ -11,17 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from netsim.errors import InputError
-from runners.results import (
-    FORMAT_VERSION,
-    RUN_FILES,
-    SUMMARY,
-    RunFolder,
-    numbered_folders,
-    read_versioned,
-    replacing,
-    write_csv,
-    writing,
-)
+from runners.destination import numbered_folders
+from runners.results import FORMAT_VERSION, SUMMARY, RunFolder, read_versioned
+from runners.saving import save_csv, save_text, writing
 from runners.scenario.files import flatten
 from runners.sweeps.definition import Point, Sweep
 from runners.sweeps.inputs import Fingerprints
@@ -88,8 +80,7 @@ class SweepFolder:
         path = self.path_of(point)
         with writing(path):
             path.mkdir(exist_ok=True)
-            for name in RUN_FILES:
-                (path / name).unlink(missing_ok=True)
+            RunFolder(path).clear()
         RunFolder(path).write_scenario(point.scenario.to_toml())
         inputs = {"format_version": FORMAT_VERSION, "files": self._fingerprints.of(point.scenario)}
         RunFolder(path).write_text(INPUTS, json.dumps(inputs, indent=1))
@@ -103,7 +94,7 @@ class SweepFolder:
             for point in self._sweep.points
         ]
         index = {"axes": self._sweep.axes, "target": target and target.model_dump(), "runs": runs}
-        RunFolder(self.path).write_text(INDEX, json.dumps({"format_version": FORMAT_VERSION, **index}, indent=1))
+        save_text(self.path / INDEX, json.dumps({"format_version": FORMAT_VERSION, **index}, indent=1))
         rows = []
         for point in self._sweep.points:
             outcome = outcome_of(RunFolder(self.path_of(point)), self.errors.get(point.folder_name), target)
@@ -112,6 +103,5 @@ class SweepFolder:
         numbers_last = ["reached_target", *COSTS_TO_TARGET] if target else []
         last = [*numbers_last, "diverged_at_step", "model_sha256", "replayed_from", "error", "folder"]
         columns = [*dict.fromkeys(column for row in rows for column in row if column not in last), *last]
-        with replacing(self.path / TABLE) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-            write_csv([columns, *([row.get(column) for column in columns] for row in rows)], file)
+        save_csv(self.path / TABLE, [columns, *([row.get(column) for column in columns] for row in rows)])
         return rows

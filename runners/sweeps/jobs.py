@@ -16,7 +16,8 @@ from netsim.errors import DeadlockError, InputError
 from runners.accounting import summarise_account
 from runners.devices import DeviceRequest
 from runners.experiment import mixing_for
-from runners.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder, replacing, write_csv
+from runners.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder
+from runners.saving import replacing, save_csv
 from runners.scenario.loading import load_scenario
 from runners.simulation import Hardware, SimulatedRun
 
@@ -63,8 +64,7 @@ def _retime(folder: RunFolder, source: RunFolder) -> None:
     table = source.read_cells(METRICS)
     if len(table["time_s"]) != len(times):
         raise InputError(f"{source.path}: {TAPE} and {METRICS} disagree; delete that folder and resume")
-    with replacing(folder.path / METRICS) as temporary, temporary.open("w", newline="") as file:
-        write_csv([table, *zip(*(table | {"time_s": times}).values(), strict=True)], file)
+    save_csv(folder.path / METRICS, [table, *zip(*(table | {"time_s": times}).values(), strict=True)])
     for name in TIMELESS_FILES:
         if (source.path / name).exists():
             _link_or_copy(source.path / name, folder.path / name)

@@ -13,7 +13,8 @@ from algorithms.ppdsparse.plan import LabelTask, Plan
 from algorithms.ppdsparse.problem import BlockResult, assemble_model
 from netsim.payloads import Array
 from runners.devices import DeviceRequest
-from runners.results import LABELS, PREPROCESSING, write_csv
+from runners.results import LABELS, PREPROCESSING
+from runners.saving import write_csv
 from runners.scenario.schema import Scenario
 from runners.workloads.base import Evaluation, Workload
 from runners.workloads.multilabel.dataset import load_dataset
