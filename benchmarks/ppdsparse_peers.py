@@ -27,10 +27,10 @@ from threadpoolctl import threadpool_limits
 
 from gossiplab import PPDSparseClassifier
 from netsim.errors import InputError
-from runners.workloads.multilabel.metrics import precision_at
-from runners.workloads.multilabel.synthetic import generate
-from runners.workloads.readers.sparse_formats import read_sparse
-from runners.workloads.sparse_scaling import fit_idf, tfidf
+from runners.data.sparse_formats import read_sparse
+from runners.tasks.multilabel.metrics import precision_at
+from runners.tasks.multilabel.synthetic import generate
+from runners.tasks.sparse_scaling import fit_idf, tfidf
 
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared/data/xmc"
 TOP = 5

@@ -16,7 +16,7 @@ from runners import calibrate, real
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_text
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 
 RANKS = 4

@@ -24,7 +24,7 @@ from netsim.backends.simulated import Simulation
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RunFolder
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from runners.training.loop import train
 from runners.training.recorder import Recorder

@@ -15,10 +15,9 @@ from netsim.backends.simulated import Simulation
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RunFolder
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from runners.training.loop import train
-from runners.training.node import Sighting
 from runners.training.recorder import Recorder
 from runners.training.request import Request
 from runners.training.simulated_run import Hardware
@@ -46,9 +45,9 @@ def step_through(experiment: Experiment, clock: Callable[[], float] = time.proce
     scenario, times, latest = experiment.scenario, [], list[Any]()
 
     class Stopwatch(Recorder):
-        def record(self, nodes: list[Sighting], reported_names: list[str], observation: Observation) -> bool:
+        def record(self, observation: Observation) -> bool:
             times.append(clock())
-            latest[:] = [node.model[0] for node in nodes], observation.time_s
+            latest[:] = [node.arrays[0] for node in observation.records], observation.time_s
             return True
 
     with tempfile.TemporaryDirectory() as folder:

@@ -22,10 +22,10 @@ from netsim.hardware.network_model import NetworkModel
 from netsim.topologies import Topology
 from runners.scenario.schema import MENUS, TABLES, Scenario
 from runners.sweeps.target import Target
-from runners.workloads.classification.models import Model, UserModel
-from runners.workloads.classification.options import BinaryData, LabelledData
-from runners.workloads.convex.options import ConvexData, LogisticData
-from runners.workloads.multilabel.options import MultilabelData
+from runners.tasks.classification.models import Model, UserModel
+from runners.tasks.classification.options import BinaryData, LabelledData
+from runners.tasks.convex.options import ConvexData, LogisticData
+from runners.tasks.multilabel.options import MultilabelData
 
 PAGE = Path(__file__).with_name("scenario-reference.md")
 # Keys that several choices share are listed once, under these headings.

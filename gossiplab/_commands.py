@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 from gossiplab._objects import Translator
 from gossiplab._runs import Run
 from netsim.errors import InputError
+from runners.cli.command import SIGNALLED
+from runners.common.formatting import setting_label
 from runners.scenario.files import BUNDLED, find_scenario, read_toml
 from runners.scenario.loading import Draft
 from runners.scenario.overrides import Override
 from runners.scenario.schema import Scenario
 from runners.storage.destination import RESULTS, Destination
 from runners.storage.results import SUMMARY
-from runners.terminal.cli import SIGNALLED
-from runners.terminal.wording import setting_label
-from runners.training.devices import DeviceKind, DeviceRequest, keeping_threads
+from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
 from runners.training.request import Request
 
 if TYPE_CHECKING:

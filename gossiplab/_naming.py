@@ -14,7 +14,7 @@ from typing import Any
 
 from algorithms.registry import ALGORITHMS
 from runners.checkpoints.states import UnsavableError, pack
-from runners.scenario.own_code import hand_in
+from runners.common.user_code import hand_in
 
 
 def name_algorithm(kind: type) -> str:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gossiplab._objects import Translator
+from runners.cli import console
 from runners.storage.results import METRICS, RunFolder, read_weights
-from runners.terminal import console
-from runners.training.devices import DeviceKind, DeviceRequest, keeping_threads
+from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -20,7 +20,9 @@ def gossip(comm: Communicator, value: Payload, round: int) -> Coroutine[Any, Any
     `round` counts the calls, and picks the matrix of a graph that varies in time. The node's own value stands in for
     one that was erased.
     """
-    return gossip_by_messages(comm, value, round) if comm.own_gossip is None else comm.own_gossip(value, round)
+    return (
+        gossip_by_messages(comm, value, round) if comm.gossip_override is None else comm.gossip_override(value, round)
+    )
 
 
 async def gossip_by_messages(
@@ -53,8 +55,8 @@ async def all_reduce(comm: Communicator, value: Array) -> Array:
     Pieces travel round the ring of ranks twice, first to be summed and then to be shared, so a node
     sends 2 (K - 1) / K times the value's size.
     """
-    if comm.own_all_reduce is not None:
-        return await comm.own_all_reduce(value)
+    if comm.all_reduce_override is not None:
+        return await comm.all_reduce_override(value)
     return await ring_all_reduce(comm, value)
 
 

@@ -30,8 +30,8 @@ class Communicator(ABC):
     """Whether messages can be erased in this run. The receiver of one then gets None for its payload."""
 
     # The collectives defer to these where they are set, as by compression, the simulator and MPI.
-    own_gossip: Callable[[Payload, int], Coroutine[Any, Any, Payload]] | None = None
-    own_all_reduce: Callable[[Array], Awaitable[Array]] | None = None
+    gossip_override: Callable[[Payload, int], Coroutine[Any, Any, Payload]] | None = None
+    all_reduce_override: Callable[[Array], Awaitable[Array]] | None = None
 
     @abstractmethod
     def neighbours(self, round: int = 0) -> Neighbours:

@@ -81,6 +81,8 @@ def _run_and_observe(
     program: Callable[[Communicator], Coroutine[Any, Any, T]], backend: Backend
 ) -> tuple[dict[int, T], list[Observation]]:
     """The process of node 0 gets one observation, of the nodes' ends."""
+    from netsim.backends import Snapshot
+
     observations: list[Observation] = []
 
     def review(observation: Observation) -> bool:
@@ -89,7 +91,7 @@ def _run_and_observe(
 
     async def run_node(comm: Endpoint) -> T:
         result = await program(comm)
-        backend.observe(comm, (), review)
+        backend.observe(comm, Snapshot(), review)
         return result
 
     return backend.run(run_node), observations

@@ -21,8 +21,8 @@ class View(Communicator):
     def __init__(self, inner: Communicator) -> None:
         self.inner = inner
         self.rank, self.size, self.erases = inner.rank, inner.size, inner.erases
-        # Not `own_gossip`, which would send its messages past this view.
-        self.own_all_reduce = inner.own_all_reduce
+        # Not `gossip_override`, which would send its messages past this view.
+        self.all_reduce_override = inner.all_reduce_override
 
     def neighbours(self, round: int = 0) -> Neighbours:
         return self.inner.neighbours(round)

@@ -1,5 +1,5 @@
 """The commands, and all that turns a scenario into a result folder."""
 
-from runners.terminal.shadowing import put_ours_first
+from runners.common.shadowing import put_ours_first
 
 put_ours_first()

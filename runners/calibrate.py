@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
+from runners.cli import console
+from runners.cli.command import SUCCESS, add_device_option, add_set_option, new_parser
+from runners.cli.ranks import run_on_ranks
 from runners.scenario.files import BUNDLED, find_scenario, flatten
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_text
 from runners.storage.saving import save_text, writing
-from runners.terminal import console
-from runners.terminal.cli import SUCCESS, add_device_option, add_set_option, new_parser
-from runners.terminal.ranks import run_on_ranks
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 
 if TYPE_CHECKING:
     from netsim.backends.mpi.world import World

@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from netsim.errors import DeadlockError
+from runners.cli.command import FAILURE, SUCCESS, add_set_option, exit_status, new_parser
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
-from runners.terminal.cli import FAILURE, SUCCESS, add_set_option, exit_status, new_parser
 
 # On a path the nodes differ in their neighbours, which a ring would hide.
 SMALL_RUN = "steps=12", "eval_every=3", "topology.kind=path", "topology.nodes=3"

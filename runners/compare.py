@@ -7,11 +7,11 @@ from pathlib import Path
 
 from netsim.errors import InputError
 from runners.calibration.comparison import Comparison
+from runners.cli import console
+from runners.cli.command import FAILURE, SUCCESS, exit_status, new_parser
+from runners.common.formatting import format_seconds
 from runners.storage.results import COMPARISON_FIGURE, RUN_FILES, SUMMARY
 from runners.storage.saving import check_picture_name, with_its_folder
-from runners.terminal import console
-from runners.terminal.cli import FAILURE, SUCCESS, exit_status, new_parser
-from runners.terminal.wording import format_seconds
 
 
 @dataclass(frozen=True, kw_only=True)

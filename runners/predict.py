@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 from netsim.errors import InputError
+from runners.cli import console
+from runners.cli.command import SUCCESS, add_device_option, exit_status, new_parser
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import save_csv, with_its_folder, write_csv
-from runners.terminal import console
-from runners.terminal.cli import SUCCESS, add_device_option, exit_status, new_parser
-from runners.training.devices import DeviceRequest
-from runners.workloads.base import Prediction
-from runners.workloads.kinds import TASK_KINDS
+from runners.tasks.base import Prediction
+from runners.tasks.devices import DeviceRequest
+from runners.tasks.kinds import TASK_KINDS
 
 # The run's training data, graph files, first weights and algorithm need not exist any more.
 NOT_NEEDED = ["topology=", "network=", "data=", "model.start_from=", "algorithm=", "compression=", "faults="]

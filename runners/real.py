@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from netsim.units import TIME
+from runners.cli.command import SUCCESS, add_run_options, destination_for, new_parser
+from runners.cli.ranks import run_on_ranks
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
-from runners.terminal.cli import SUCCESS, add_run_options, destination_for, new_parser
-from runners.terminal.ranks import run_on_ranks
 from runners.training.real_run import PATIENCE_S, RealRun, fitting_the_world
 
 if TYPE_CHECKING:

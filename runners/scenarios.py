@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from netsim.errors import InputError
+from runners.cli.command import SUCCESS, exit_status, new_parser
+from runners.cli.console import show_rows
 from runners.scenario.files import bundled_names, find_bundled, read_toml
 from runners.storage.saving import save_text, writing
-from runners.terminal.cli import SUCCESS, exit_status, new_parser
-from runners.terminal.console import show_rows
 
 
 def main(argv: list[str] | None = None) -> int:

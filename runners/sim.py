@@ -4,11 +4,11 @@ import argparse
 import sys
 
 from netsim.backends.mpi.launch import launched_as
+from runners.cli import console
+from runners.cli.command import SUCCESS, add_run_options, destination_for, exit_status, new_parser
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
-from runners.terminal import console
-from runners.terminal.cli import SUCCESS, add_run_options, destination_for, exit_status, new_parser
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.request import Request
 
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from netsim.cores import usable_cores
 from netsim.errors import InputError
+from runners.cli import console
+from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
+from runners.common.formatting import setting_label
 from runners.scenario.files import find_scenario
 from runners.scenario.overrides import Override
 from runners.scenario.profile import profile_warnings
 from runners.storage.destination import new_folder
 from runners.sweeps.definition import Sweep, load_sweep
 from runners.sweeps.folder import SweepFolder, find_folder
-from runners.terminal import console
-from runners.terminal.cli import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
-from runners.terminal.wording import setting_label
-from runners.training.devices import gpu_count
+from runners.tasks.devices import gpu_count
 
 # Writing the index reads every run, so it gets at most this share of the time.
 INDEXING_SHARE = 0.05
@@ -96,8 +96,8 @@ def run_sweep(
 
 
 def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
+    from runners.cli.progress import Progress
     from runners.sweeps.schedule import run_points
-    from runners.terminal.progress import Progress
 
     done = sum(map(folder.is_finished, sweep.points))
     folder.write_index()

@@ -12,14 +12,14 @@ from netsim.errors import InputError
 from netsim.hardware.network_model import PRESETS
 from netsim.topologies import TOPOLOGIES
 from netsim.units import SIZE
+from runners.cli import console
+from runners.cli.command import SUCCESS, add_set_option, exit_status, new_parser
 from runners.forecasting.study import TopologyStudy
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.saving import check_picture_name
-from runners.terminal import console
-from runners.terminal.cli import SUCCESS, add_set_option, exit_status, new_parser
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -20,10 +20,10 @@ from matplotlib.figure import Figure
 from netsim.backends.mpi.launch import join
 from netsim.errors import InputError
 from runners import calibrate
+from runners.cli.command import add_run_options
 from runners.scenario.files import find_scenario, read_toml
 from runners.scenario.loading import load_scenario
 from runners.sweeps.workers import Workers
-from runners.terminal.cli import add_run_options
 from tests.support import ROOT, sets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -15,15 +15,15 @@ from netsim.errors import InputError
 from netsim.graph_files.graphs import read_graph
 from netsim.graph_files.matrices import read_matrix
 from runners import predict
+from runners.data.examples import Categories, Table
+from runners.data.formats import read_source
+from runners.data.layout import ReadOptions
+from runners.data.sparse_formats import read_sparse
 from runners.scenario.loading import load_scenario
 from runners.sweeps.definition import load_sweep
-from runners.training.devices import DeviceRequest
+from runners.tasks.classification.column_encoding import encode_table, fit_columns
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
-from runners.workloads.classification.column_encoding import encode_table, fit_columns
-from runners.workloads.readers.examples import Categories, Table
-from runners.workloads.readers.formats import read_source
-from runners.workloads.readers.layout import Hints
-from runners.workloads.readers.sparse_formats import read_sparse
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
@@ -36,7 +36,7 @@ def prepare(path, *overrides):
 
 
 def read_data(path):
-    return read_source(path, Hints())
+    return read_source(path, ReadOptions())
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -38,7 +38,7 @@ class ChocoView(View):
 
     def __init__(self, inner: Communicator, compressor: Compressor, seed: int, memory: Memory | None, t: int) -> None:
         super().__init__(inner)
-        self.own_gossip = self._gossip
+        self.gossip_override = self._gossip
         self.memory = dict(memory or {})
         self._compressor, self._seed, self._t = compressor, seed, t
         self._gossips = 0

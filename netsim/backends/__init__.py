@@ -13,10 +13,16 @@ Program: TypeAlias = Callable[[Endpoint], Coroutine[Any, Any, T]]
 EVALUATION = "evaluation"
 
 
-class Observation(NamedTuple):
-    """What some nodes showed at one point of their program, and what it had cost them to get there."""
+class Snapshot(NamedTuple):
+    """The least record of a node. Any NamedTuple with this field will do, if JSON can hold its other fields."""
 
-    shown: list[tuple[Array, ...]]
+    arrays: tuple[Array, ...] = ()
+
+
+class Observation(NamedTuple):
+    """Some nodes' records at one point of their program, and what it had cost them to get there."""
+
+    records: list[Any]
     time_s: float
     bytes_sent: int
     messages_sent: int
@@ -24,7 +30,7 @@ class Observation(NamedTuple):
     @classmethod
     def merge(cls, observations: Sequence[Self]) -> Self:
         return cls(
-            [arrays for each in observations for arrays in each.shown],
+            [record for each in observations for record in each.records],
             max(each.time_s for each in observations),
             sum(each.bytes_sent for each in observations),
             sum(each.messages_sent for each in observations),
@@ -47,7 +53,7 @@ class Account(NamedTuple):
     """What the simulated network lost, and so carried again."""
 
 
-class Past(NamedTuple):
+class Usage(NamedTuple):
     """What a node had spent by some point of its program. With this, a later run can go on from there."""
 
     time_s: float
@@ -59,7 +65,7 @@ class Past(NamedTuple):
     """How much of the tape lies before that point."""
 
 
-class Agenda(Protocol):
+class Coordinator(Protocol):
     """What happens when the nodes meet, each wherever it is in its program."""
 
     def status(self, rank: int) -> list[int]:
@@ -82,7 +88,7 @@ class Backend(ABC):
     """The nodes that live in this process."""
 
     @abstractmethod
-    def run(self, program: Program[T], agenda: Agenda | None = None) -> dict[int, T]:
+    def run(self, program: Program[T], coordinator: Coordinator | None = None) -> dict[int, T]:
         """Run the program on every node. Returns by rank the results of those that live in this process."""
 
     @abstractmethod
@@ -94,20 +100,20 @@ class Backend(ABC):
         """After `run`, and in the process of node 0."""
 
     @abstractmethod
-    def observe(self, comm: Endpoint, shown: tuple[Array, ...], review: Review, topic: str = EVALUATION) -> None:
+    def observe(self, comm: Endpoint, record: Any, review: Review, topic: str = EVALUATION) -> None:
         """Look at all nodes at the same point of their program, at no cost in time or bytes.
 
-        Every node calls this equally often for a topic, and does not change afterwards what it has shown. Once all
+        Every node calls this equally often for a topic, and does not change its record afterwards. Once all
         have, `review` runs in the process of node 0, and ends the run if it returns False.
         """
 
     @abstractmethod
     def meet(self, wanted: bool) -> None:
-        """Go through the agenda if this node wants to, or another has. Nodes that wait for a message take part too."""
+        """Let the coordinator decide, if this node or another wants that. Nodes that wait for a message join in."""
 
     @abstractmethod
-    def past(self, comm: Endpoint) -> Past: ...
+    def usage(self, comm: Endpoint) -> Usage: ...
 
     @abstractmethod
-    async def catch_up(self, comm: Endpoint, past: Past) -> None:
+    async def catch_up(self, comm: Endpoint, usage: Usage) -> None:
         """As a node's first act, take its clock and counts to where they were. All nodes have a tape, or none has."""

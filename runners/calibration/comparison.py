@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from netsim.backends.timeline import COMPUTING
 from netsim.errors import InputError
+from runners.common.formatting import setting_label
 from runners.storage.results import RunFolder
-from runners.terminal.wording import setting_label
 
 # Real runs ignore the simulated hardware, and these two keys change no number.
 IGNORED_SETTINGS = "network", "compute", "eval_every", "checkpoint_every"

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from netsim.backends.mpi.world import World
-from runners.terminal import console
+from runners.cli import console
 
 LEAST_CORE_SHARE = 0.8
 

@@ -17,7 +17,7 @@ from runners.storage.summary import Resumption
 NAME = re.compile(r"step-(\d+)\.zip")
 
 
-class About(Record):
+class CheckpointHeader(Record):
     step: NonNegativeInt
     """Where the nodes run freely, that of the furthest."""
     evaluated_step: int
@@ -31,7 +31,7 @@ class About(Record):
 
 
 class Checkpoint(NamedTuple):
-    about: About
+    about: CheckpointHeader
     metrics: bytes
     nodes: list[Any]
     """Each node's packed bytes."""
@@ -40,7 +40,7 @@ class Checkpoint(NamedTuple):
     def read(cls, path: Path) -> "Checkpoint":
         record, parts = read_archive(path)
         with decoding(path):
-            about = About.model_validate(record)
+            about = CheckpointHeader.model_validate(record)
             nodes = by_rank(parts, about.settings["topology"]["nodes"])
             if max(_check_node(skim(packed), rank, len(nodes)) for rank, packed in enumerate(nodes)) != about.step:
                 raise ValueError("the nodes are at another step")
@@ -63,13 +63,13 @@ class Checkpoint(NamedTuple):
 
 def _check_node(saved: Any, rank: int, nodes: int) -> int:
     """Returns its steps. Damage is found here, while the checkpoint before can still take this one's place."""
-    steps, past = saved["steps"], dict(saved["past"])
-    tape, operations = past.pop("tape"), past.pop("operations")
-    check_counts(rank, nodes, **past)
+    steps, usage = saved["steps"], dict(saved["past"])
+    tape, operations = usage.pop("tape"), usage.pop("operations")
+    check_counts(rank, nodes, **usage)
     if type(steps) is not int or steps < 0 or "state" not in saved or not isinstance(saved["memory"], dict | None):
         raise ValueError("not a node")
     if tape is not None and (
-        operations > check_tape(tape, rank, nodes) or messages_among(tape, operations) != past["messages_sent"]
+        operations > check_tape(tape, rank, nodes) or messages_among(tape, operations) != usage["messages_sent"]
     ):
         raise ValueError("the tape does not lead to this node")
     return int(steps)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from netsim.errors import InputError
 from runners.checkpoints.files import Checkpoint, newest_first
+from runners.cli import console
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.schema import Scenario
 from runners.storage.records import DamagedError
 from runners.storage.results import INPUTS, RUN_FILES, SCENARIO, SUMMARY, RunFolder
-from runners.terminal import console
 
 START_AGAIN = "start again with --overwrite in place of --resume"
 

@@ -3,17 +3,22 @@
 from typing import Any
 
 from netsim.errors import InputError
-from runners.checkpoints.files import About, Checkpoint, newest_first, path_of
+from runners.checkpoints.files import Checkpoint, CheckpointHeader, newest_first, path_of
+from runners.cli import console
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.schema import Scenario
 from runners.storage.results import METRICS, RunFolder
 from runners.storage.summary import Resumption
-from runners.terminal import console
 
 
 class Saver:
     def __init__(
-        self, scenario: Scenario, fingerprints: Fingerprints, folder: RunFolder, backend: str, start: About | None
+        self,
+        scenario: Scenario,
+        fingerprints: Fingerprints,
+        folder: RunFolder,
+        backend: str,
+        start: CheckpointHeader | None,
     ) -> None:
         """`start` tells of the checkpoint from which the run goes on."""
         self.saved_step = None if start is None else start.step
@@ -32,7 +37,7 @@ class Saver:
         return f"`--resume --out {self._folder.path}` goes on from the checkpoint of step {self.saved_step:,}"
 
     def save(self, step: int, time_s: float, nodes: list[Any]) -> None:
-        about = About(
+        about = CheckpointHeader(
             step=step,
             evaluated_step=self.evaluated_step,
             time_s=time_s,

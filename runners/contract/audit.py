@@ -10,7 +10,7 @@ from netsim.payloads import Payload
 from netsim.views import View
 from runners.checkpoints.states import UnsavableError, pack, record_classes_in
 from runners.scenario.schema import Scenario
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from runners.training.node import Node
 from runners.training.simulated_run import Hardware

@@ -16,7 +16,7 @@ from runners.checkpoints.files import newest_first
 from runners.contract.audit import Audit
 from runners.scenario.schema import Scenario
 from runners.storage.results import METRICS, SCENARIO, SUMMARY, RunFolder
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.request import Request
 from runners.training.simulated_run import SimulatedRun
 

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from netsim.topologies import TOPOLOGIES, Topology
 from netsim.topologies.from_files import FromFile, GraphFromFile
 from netsim.topologies.scheduled import Scheduled
+from runners.cli import console
+from runners.common.formatting import format_bytes, format_seconds
 from runners.scenario.schema import Scenario
 from runners.storage.saving import with_its_folder
-from runners.terminal import console
-from runners.terminal.wording import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from netsim.topologies.mixing import Mixing
@@ -49,9 +49,9 @@ class TopologyStudy:
         draw_graph(with_its_folder(figure), title, result, self._tolerance)
 
     def rank(self, figure: Path) -> None:
+        from runners.cli.progress import Progress
         from runners.forecasting.tables import ranking_table
         from runners.plotting.topology import draw_ranking
-        from runners.terminal.progress import Progress
 
         results, candidates, progress = [], list(self._candidates()), Progress()
         with progress:

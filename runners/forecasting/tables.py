@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
+from runners.common.formatting import format_bytes, format_seconds
 from runners.forecasting.forecast import Forecast, diameter, peers_a_round
-from runners.terminal.wording import format_bytes, format_seconds
 
 
 def graph_rows(result: Forecast) -> dict[str, str]:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netsim.errors import InputError, suggest
+from runners.common.formatting import VANISHING, number_label
 from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_ranking
 from runners.plotting.curves import draw_curves
 from runners.plotting.run_figures import COST_COLUMNS
 from runners.plotting.study import NODES, TASK, Study
 from runners.plotting.style import COLOURS
 from runners.plotting.winner_map import draw_winner_map
-from runners.terminal.wording import VANISHING, number_label
 
 COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
 SHORT_NAMES = COST_NAMES | {"gap": "spectral_gap", "steps": "steps"}

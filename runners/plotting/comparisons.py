@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from runners.common.formatting import SHRINKING, number_label, unit_of
 from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain, use_log_scale
 from runners.plotting.study import NODES, Group, Study
 from runners.plotting.style import COLOURS
 from runners.sweeps.target import COSTS_TO_TARGET
-from runners.terminal.wording import SHRINKING, number_label, unit_of
 
 # Values that span more than this factor get a logarithmic axis.
 WIDEST_LINEAR = 8

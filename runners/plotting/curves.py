@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from runners.common.formatting import VANISHING, metric_label, unit_of
 from runners.plotting.chart import Frame, frame, legend_entry, looks, use_log_scale
 from runners.plotting.run_figures import cost_label
 from runners.plotting.study import Group, Study
 from runners.plotting.theory import THEORIES
-from runners.terminal.wording import VANISHING, metric_label, unit_of
 
 # Where the runs' costs differ by more than this factor, a linear axis would hide the cheap ones.
 WIDEST_LINEAR = 4

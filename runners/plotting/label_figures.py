@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from runners.common.formatting import format_bytes, format_seconds
 from runners.plotting.chart import use_log_scale
 from runners.plotting.style import COLOURS, panels
 from runners.storage.results import CONVERGENCE_FIGURE, LABELS, SPARSITY_FIGURE, RunFolder
-from runners.terminal.wording import format_bytes, format_seconds
 
 FAMILIES = {"p": "precision", "ndcg": "nDCG", "psp": "propensity-scored precision"}
 

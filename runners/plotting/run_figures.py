@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from runners.common.formatting import VANISHING, format_metric, metric_label, number_label, unit_of
 from runners.plotting.label_figures import draw_ranking_metrics, draw_sparsity
 from runners.plotting.style import panels
 from runners.storage.results import (
@@ -16,7 +17,6 @@ from runners.storage.results import (
     PRECISION_RECALL_FIGURE,
     RunFolder,
 )
-from runners.terminal.wording import VANISHING, format_metric, metric_label, number_label, unit_of
 
 COST_COLUMNS = ("step", "time_s", "bytes_sent")
 MOST_MARKERS = 30

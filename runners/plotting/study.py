@@ -11,12 +11,12 @@ import numpy as np
 
 from netsim.errors import InputError, suggest
 from netsim.units import BANDWIDTH, SPEED, TIME
-from runners.scenario.own_code import short_name
+from runners.common.formatting import setting_label
+from runners.common.user_code import short_name
 from runners.storage.results import RunFolder
 from runners.sweeps.index import Index
 from runners.sweeps.outcomes import INDEX, Outcome, outcome_of
 from runners.sweeps.target import COSTS_TO_TARGET, Target
-from runners.terminal.wording import setting_label
 
 SEED, NODES, TASK = "seed", "topology.nodes", "task"
 NOT_SET = "-"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runners.common.formatting import VANISHING, number_label, unit_of
 from runners.plotting.study import Group, Study
 from runners.sweeps.target import COSTS_TO_TARGET
-from runners.terminal.wording import VANISHING, number_label, unit_of
 
 PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
 _LATEX = str.maketrans(

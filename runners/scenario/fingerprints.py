@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from netsim.options import Options
-from runners.scenario.own_code import file_of, short_name
+from runners.common.user_code import file_of, short_name
 from runners.scenario.schema import MENUS, TABLES, Scenario
 from runners.storage.results import MODEL
 

@@ -16,7 +16,7 @@ from runners.scenario.messages import explain
 from runners.scenario.overrides import Key, Override
 from runners.scenario.profile import MACHINE, PROFILE_TABLES, read_profile
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, algorithms_for, check_task, tables_for
-from runners.workloads.kinds import tasks_with_key
+from runners.tasks.kinds import tasks_with_key
 
 T = TypeVar("T", bound=Options)
 

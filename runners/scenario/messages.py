@@ -7,7 +7,7 @@ from netsim.errors import suggest
 from netsim.options import Options
 from runners.scenario.overrides import Key
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, tables_for
-from runners.workloads.kinds import TASK_KINDS, tasks_with_key
+from runners.tasks.kinds import TASK_KINDS, tasks_with_key
 
 _EXPECTED = {
     "int_type": "a whole number",

@@ -11,12 +11,12 @@ from netsim.errors import InputError
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.options import Options
+from runners.common.formatting import setting_label
 from runners.scenario.files import flatten, read_toml
 from runners.scenario.fingerprints import is_default
 from runners.scenario.messages import explain
 from runners.scenario.schema import MENUS, Scenario
 from runners.storage.records import VERSION, check_version, decoding, versioned
-from runners.terminal.wording import setting_label
 
 PROFILE_TABLES: dict[str, type[Options]] = {"network": NetworkModel, "compute": ComputeModel}
 MACHINE, WORK = "measured_on", "measured_with"

@@ -18,9 +18,9 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.options import Choice, ExistingPath, Options
 from netsim.topologies import TOPOLOGIES, Topology
-from runners.scenario.own_algorithm import own_algorithm
-from runners.workloads.classification.models import MODELS, Model, UserModel
-from runners.workloads.kinds import TASK_KINDS
+from runners.scenario.user_algorithm import user_algorithm
+from runners.tasks.classification.models import MODELS, Model, UserModel
+from runners.tasks.kinds import TASK_KINDS
 
 EVALUATIONS = 20
 
@@ -32,7 +32,7 @@ class Menu:
     selector: str
     choices: Mapping[str, type[Choice]]
     default: str
-    own_code: Callable[[str, list[Path]], type[Choice]] | None = None
+    user_code: Callable[[str, list[Path]], type[Choice]] | None = None
     """Makes the class for a name such as "./file.py:thing", given the folders in which the file may be."""
 
     def pick(self, table: Mapping[str, Any], folders: list[Path]) -> type[Choice]:
@@ -41,16 +41,16 @@ class Menu:
             raise InputError(f"expected a name in quotes, got {name!r}; choose from {', '.join(self.choices)}")
         if name in self.choices:
             return self.choices[name]
-        if self.own_code is not None and (":" in name or name.endswith(".py")):
-            return self.own_code(name, folders)
+        if self.user_code is not None and (":" in name or name.endswith(".py")):
+            return self.user_code(name, folders)
         hint = suggest(name, self.choices)
-        if self.own_code is not None and not hint.endswith("?"):
+        if self.user_code is not None and not hint.endswith("?"):
             hint += ', or name your own as "./file.py:name"'
         raise InputError(f"{name!r} is unknown; {hint}")
 
 
 MENUS = {
-    "algorithm": Menu("name", ALGORITHMS, "se-dscgdm", own_algorithm),
+    "algorithm": Menu("name", ALGORITHMS, "se-dscgdm", user_algorithm),
     "topology": Menu("kind", TOPOLOGIES, "ring"),
     "model": Menu("name", MODELS, "mlp", UserModel.named),
     "compression": Menu("kind", COMPRESSIONS, "none"),

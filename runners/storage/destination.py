@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from netsim.errors import InputError
+from runners.cli import console
 from runners.storage.results import METRICS, RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import writing
-from runners.terminal import console
 
 LOCK, RESULTS = ".lock", Path("results")
 

@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 
 from netsim.errors import InputError
-from runners.workloads.readers.tables.decoding import read_lines
-from runners.workloads.readers.tables.delimited import split
-from runners.workloads.readers.tables.numerals import find_decimal, is_gap, parse_number
+from runners.data.tables.decoding import read_lines
+from runners.data.tables.delimited import split
+from runners.data.tables.numerals import find_decimal, is_gap, parse_number
 
 COSTS = "step", "time_s", "bytes_sent"
 MEND = "restore the file, and work on a copy"

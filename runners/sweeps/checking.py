@@ -4,7 +4,7 @@ from netsim.errors import InputError
 from netsim.topologies.mixing import Mixing
 from runners.scenario.schema import Scenario
 from runners.sweeps.definition import Sweep, blaming
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment, check_fit
 from runners.training.simulated_run import Hardware
 

@@ -14,14 +14,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from netsim.errors import InputError
+from runners.common.formatting import setting_label
+from runners.common.user_code import short_name
 from runners.scenario.files import flatten, read_toml
 from runners.scenario.loading import Draft
 from runners.scenario.messages import explain
 from runners.scenario.overrides import Key, Override
-from runners.scenario.own_code import short_name
 from runners.scenario.schema import MENUS, Scenario
 from runners.sweeps.target import Target
-from runners.terminal.wording import setting_label
 
 MOST_POINTS = 10_000
 LONGEST_NAME = 80

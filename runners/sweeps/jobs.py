@@ -13,15 +13,15 @@ from pathlib import Path
 from netsim.backends.simulated import Simulation
 from netsim.errors import DeadlockError, InputError
 from runners.checkpoints.files import newest_first
+from runners.common.user_code import user_traceback
 from runners.scenario.loading import load_scenario
-from runners.scenario.own_code import own_traceback
 from runners.scenario.schema import Scenario
 from runners.storage.records import DamagedError
 from runners.storage.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder
 from runners.storage.saving import replacing, save_csv
 from runners.storage.tapes import read_tapes
+from runners.tasks.devices import DeviceRequest
 from runners.training.accounting import summarise_account
-from runners.training.devices import DeviceRequest
 from runners.training.request import Request
 from runners.training.simulated_run import Hardware, SimulatedRun
 
@@ -64,7 +64,7 @@ def _attempt(path: Path, action: Callable[[], None]) -> str | None:
             print(f"error: {error}")
             return str(error)
         except Exception as error:
-            print(own_traceback(error) or traceback.format_exc(), end="")
+            print(user_traceback(error) or traceback.format_exc(), end="")
             return f"{type(error).__name__}: {error}; its traceback is in {path / LOG}"
     return None if (path / SUMMARY).exists() else f"it left no results; see {LOG}"
 

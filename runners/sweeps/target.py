@@ -3,7 +3,7 @@
 import numpy as np
 
 from netsim.options import Options
-from runners.terminal.wording import VANISHING, metric_label
+from runners.common.formatting import VANISHING, metric_label
 
 COSTS_TO_TARGET = "steps_to_target", "time_s_to_target", "bytes_to_target"
 

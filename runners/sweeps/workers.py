@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 
 import cloudpickle
 
-from runners.scenario.own_code import HANDED_IN
+from runners.common.user_code import HANDED_IN
 
 # Each worker has one core, so libraries should not start a thread for every core.
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")

@@ -6,9 +6,9 @@ from typing import Any
 
 from netsim.backends import Account
 from netsim.backends.timeline import ACTIVITIES
+from runners.cli import console
 from runners.storage.records import versioned
 from runners.storage.results import TRACE, RunFolder
-from runners.terminal import console
 
 # Trace viewers grow sluggish beyond this.
 MOST_SPANS = 500_000

@@ -5,11 +5,11 @@ import pkgutil
 from netsim.errors import InputError
 from netsim.memory import require_memory
 from netsim.topologies.mixing import Mixing
-from runners.scenario.own_algorithm import unheeded_options
 from runners.scenario.schema import Scenario
-from runners.training.devices import DeviceRequest
-from runners.workloads.base import Workload
-from runners.workloads.kinds import TASK_KINDS
+from runners.scenario.user_algorithm import unheeded_options
+from runners.tasks.base import Workload
+from runners.tasks.devices import DeviceRequest
+from runners.tasks.kinds import TASK_KINDS
 
 # A node holds at least its model, the copy that it sends and the copy that is observed.
 FEWEST_COPIES = 3

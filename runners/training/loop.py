@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from netsim.backends import Backend
 from netsim.backends.endpoint import Endpoint
-from runners.checkpoints.files import About
+from runners.checkpoints.files import CheckpointHeader
+from runners.training.coordinators import InStep, RunningFreely
 from runners.training.experiment import Experiment
 from runners.training.node import Node
-from runners.training.pacing import InStep, RunningFreely
 from runners.training.recorder import Recorder
 from runners.training.slips import watching_awaits
 
@@ -16,7 +16,7 @@ from runners.training.slips import watching_awaits
 class Start(NamedTuple):
     """Where a resumed run goes on, with the packed states of the nodes in this process."""
 
-    about: About
+    about: CheckpointHeader
     states: dict[int, bytes]
 
 
@@ -32,7 +32,7 @@ def train(experiment: Experiment, backend: Backend, recorder: Recorder | None, s
     async def run_node(comm: Endpoint) -> None:
         node = nodes[comm.rank]
         if start is not None:
-            await backend.catch_up(comm, node.past)
+            await backend.catch_up(comm, node.usage)
             if algorithm.asynchronous:
                 await node.restart(comm)
         while pace.goes_on(node):
@@ -56,6 +56,6 @@ def _restore(nodes: dict[int, Node], start: Start, asynchronous: bool) -> None:
     for rank, node in nodes.items():
         node.restore(start.states.pop(rank))
     # Without everybody's tape, all go on together from the time of the latest.
-    if asynchronous or any(node.past.tape is None for node in nodes.values()):
+    if asynchronous or any(node.usage.tape is None for node in nodes.values()):
         for node in nodes.values():
-            node.past = node.past._replace(time_s=start.about.time_s, tape=None)
+            node.usage = node.usage._replace(time_s=start.about.time_s, tape=None)

@@ -3,10 +3,8 @@
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from netsim import Communicator, InputError
-from netsim.backends import Past
+from netsim.backends import Usage
 from netsim.backends.timeline import ACTIVITIES
 from netsim.faults import FaultyView
 from netsim.payloads import Array
@@ -15,27 +13,22 @@ from runners.training.experiment import Experiment
 from runners.training.slips import mend_for
 
 
-class Sighting(NamedTuple):
+class NodeSnapshot(NamedTuple):
     """What an evaluation learns of a node."""
 
     steps: int
     diverged_at: int | None
     is_down: bool
-    reported: list[float]
-    model: tuple[Array, ...]
-
-    @classmethod
-    def of(cls, shown: tuple[Array, ...]) -> "Sighting":
-        steps, finite_steps, is_down, *reported = shown[0].tolist()
-        diverged_at = int(finite_steps) + 1 if finite_steps < steps else None
-        return cls(int(steps), diverged_at, bool(is_down), reported, shown[1:])
+    reported: dict[str, float]
+    arrays: tuple[Array, ...]
+    """What the task needs of its state."""
 
 
 class Node:
     def __init__(self, experiment: Experiment, rank: int) -> None:
         self.rank = rank
         self.steps = 0
-        self.past = Past(0.0, dict.fromkeys(ACTIVITIES, 0.0), [], 0, b"")
+        self.usage = Usage(0.0, dict.fromkeys(ACTIVITIES, 0.0), [], 0, b"")
         """What it had spent when it came to its state. The loop keeps this up to date where it is needed."""
         self._scenario, self._workload = experiment.scenario, experiment.workload
         self._algorithm = experiment.scenario.algorithm
@@ -85,8 +78,7 @@ class Node:
         """Returns the final state. Its own stays that of the last step, which is what a checkpoint holds."""
         return await self._algorithm.finish(comm, self._task, self.state)
 
-    def show(self, state: Any) -> tuple[Array, ...]:
-        """What `Sighting.of` reads."""
+    def snapshot(self, state: Any) -> NodeSnapshot:
         is_down = self.steps > 0 and self._is_down(self.steps - 1)
         report = self._algorithm.report(state)
         if list(report) != self.reported_names:
@@ -94,12 +86,13 @@ class Node:
                 f"`report` gave the names {self.reported_names} at first, and {list(report)} at step {self.steps}; "
                 "give the same every time, with NaN where a number is undefined"
             )
-        reported = map(float, report.values())
-        return np.array([self.steps, int(self._finite_steps), is_down, *reported], float), *self._workload.show(state)
+        diverged_at = int(self._finite_steps) + 1 if self.has_diverged else None
+        reported = {name: float(value) for name, value in report.items()}
+        return NodeSnapshot(self.steps, diverged_at, is_down, reported, self._workload.show(state))
 
     def pack(self) -> bytes:
-        past = self.past._replace(tape=None if self.past.tape is None else bytes(self.past.tape))
-        saved = {"steps": self.steps, "state": self.state, "memory": self._compression_memory, "past": past._asdict()}
+        usage = self.usage._replace(tape=None if self.usage.tape is None else bytes(self.usage.tape))
+        saved = {"steps": self.steps, "state": self.state, "memory": self._compression_memory, "past": usage._asdict()}
         return pack(saved, self._record_classes())
 
     def restore(self, packed: bytes) -> None:
@@ -112,7 +105,7 @@ class Node:
                 "undo the change to the model, or start again with --overwrite in place of --resume"
             )
         self.steps = self._finite_steps = saved["steps"]
-        self.state, self._compression_memory, self.past = saved["state"], saved["memory"], Past(**saved["past"])
+        self.state, self._compression_memory, self.usage = saved["state"], saved["memory"], Usage(**saved["past"])
 
     def _is_down(self, t: int) -> bool:
         return self._has_faults and self._scenario.faults.node_is_down(self._scenario.seed, self.rank, t)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from netsim.errors import InputError
 from netsim.topologies.from_files import FromFile
 from netsim.units import TIME
+from runners.cli import console
+from runners.cli.command import SUCCESS
 from runners.scenario.schema import Scenario
 from runners.storage.destination import Destination
-from runners.terminal import console
-from runners.terminal.cli import SUCCESS
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.request import Request
 
 if TYPE_CHECKING:

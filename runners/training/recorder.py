@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 from netsim.backends import Account, Observation
 from netsim.errors import InputError
 from runners.checkpoints.saver import Saver
-from runners.scenario.own_code import short_name
+from runners.cli import console
+from runners.cli.command import FAILURE, SIGNALLED, SUCCESS
+from runners.cli.progress import Progress
+from runners.common.user_code import short_name
 from runners.storage.results import METRICS, RunFolder
-from runners.terminal import console
-from runners.terminal.cli import FAILURE, SIGNALLED, SUCCESS
-from runners.terminal.progress import Progress
+from runners.tasks.base import Evaluation
 from runners.training.accounting import summarise_account, write_trace
 from runners.training.experiment import Experiment
-from runners.training.node import Sighting
+from runners.training.node import NodeSnapshot
 from runners.training.request import Request
-from runners.workloads.base import Evaluation
 
 MOST_STEPS_A_LATENCY = 20
 VERSIONED_LIBRARIES = ("numpy", "scipy", "networkx", "simpy", "mpi4py", "torch", "torchvision", "numba")
@@ -68,22 +68,23 @@ class Recorder:
                 raise
             raise InputError(f"{error}; {self.saver.advice}") from None
 
-    def record(self, nodes: list[Sighting], reported_names: list[str], observation: Observation) -> bool:
+    def record(self, observation: Observation) -> bool:
         """Evaluate the nodes' states. Returns whether the run should go on."""
+        nodes: list[NodeSnapshot] = observation.records
         step = max(node.steps for node in nodes)
         self.diverged_at = min((node.diverged_at for node in nodes if node.diverged_at), default=None)
         if self.diverged_at is not None:
             return False
         nodes = [node for node in nodes if not node.is_down] or nodes
-        evaluation = self._experiment.workload.evaluate([node.model for node in nodes])
+        evaluation = self._experiment.workload.evaluate([node.arrays for node in nodes])
         if not all(value is None or math.isfinite(value) for value in evaluation.metrics.values()):
             self.diverged_at = step
             return False
         costs = {"time_s": float(observation.time_s), "bytes_sent": observation.bytes_sent}
-        for place, name in enumerate(reported_names):
+        for name in nodes[0].reported:
             if name in ("step", *costs, *evaluation.metrics):
                 raise InputError(f"`report` gives {name!r}, which is a column of {METRICS} already; rename it")
-            mean = sum(node.reported[place] for node in nodes) / len(nodes)
+            mean = sum(node.reported[name] for node in nodes) / len(nodes)
             evaluation.metrics[name] = mean if math.isfinite(mean) else None
         self._folder.append_metrics({"step": step, **costs, **evaluation.metrics})
         self.saver.evaluated_step = step

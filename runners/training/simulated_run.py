@@ -7,13 +7,13 @@ import networkx as nx
 from netsim.backends.simulated import Simulation
 from netsim.hardware.compute_model import Processor
 from netsim.topologies.mixing import Mixing
+from runners.cli import console
 from runners.scenario.profile import profile_warnings
 from runners.scenario.schema import Scenario
 from runners.storage.results import TAPE, RunFolder
 from runners.storage.tapes import write_tapes
-from runners.terminal import console
+from runners.tasks.devices import DeviceRequest
 from runners.training.accounting import spans_to_keep
-from runners.training.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from runners.training.loop import Start, train
 from runners.training.recorder import Recorder

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from netsim.backends.simulated import Simulation
 from runners.scenario.loading import load_scenario
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from runners.training.node import Node
 from tests.support import ROOT

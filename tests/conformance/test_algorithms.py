@@ -11,7 +11,7 @@ import pytest
 from algorithms.registry import ALGORITHMS
 from runners.scenario.loading import load_scenario
 from runners.sweeps.jobs import replay_point, train_point
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from tests.support import mpirun, sets, summary_of
 

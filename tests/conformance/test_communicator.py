@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from netsim import all_reduce, broadcast, gather, gossip
+from netsim.backends import Snapshot
 from netsim.payloads import is_tensor, parts_of
 from tests.conformance.harness import in_simulator, node_program, under_mpi, under_open_mpi
 from tests.support import mixing_of
@@ -171,7 +172,7 @@ async def ten_rounds_watched(comm, backend):
     x, seen = values_of(comm.rank), []
     for round in range(10):
         x = await gossip(comm, x, round)
-        backend.observe(comm, (x,), lambda observation: seen.append(observation) or True)
+        backend.observe(comm, Snapshot((x,)), lambda observation: seen.append(observation) or True)
     return x, seen
 
 
@@ -183,14 +184,14 @@ def test_gossip_multiplies_by_the_mixing_matrix_and_watching_is_free(run):
     seen = sorted((each for _, observations in results for each in observations), key=lambda each: each.time_s)
     assert [(each.bytes_sent, each.messages_sent) for each in seen] == [(64_000 * n, 16 * n) for n in range(1, 11)]
     assert seen[-1].bytes_sent == 640_000
-    np.testing.assert_array_equal([x for (x,) in seen[-1].shown], [x for x, _ in results])
+    np.testing.assert_array_equal([record.arrays[0] for record in seen[-1].records], [x for x, _ in results])
 
 
 @node_program(nodes=3)
 async def slow_review(comm, backend):
     times = []
     for _ in range(2):
-        backend.observe(comm, (), lambda observation: time.sleep(1) or times.append(observation.time_s) or True)
+        backend.observe(comm, Snapshot(), lambda observation: time.sleep(1) or times.append(observation.time_s) or True)
     return times
 
 
@@ -201,7 +202,7 @@ def test_the_clock_stands_still_during_a_review(run):
 
 @node_program(nodes=3)
 async def halted_by_review(comm, backend):
-    backend.observe(comm, (), lambda observation: False)
+    backend.observe(comm, Snapshot(), lambda observation: False)
     for _ in range(2):
         await gossip(comm, np.zeros(1), 0)
     return "went on"

@@ -26,7 +26,7 @@ from runners.storage.archive import read_archive, write_archive
 from runners.storage.records import DamagedError
 from runners.storage.results import RunFolder, read_weights
 from runners.storage.tapes import read_tapes, write_tapes
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from tests.formats.make_samples import extended, resume_sweep
 from tests.support import sets, simulation
 

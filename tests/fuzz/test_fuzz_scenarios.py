@@ -8,7 +8,7 @@ from netsim.errors import InputError
 from runners.scenario.loading import Draft, load_scenario
 from runners.scenario.schema import TABLES, Menu, Scenario, tables_for
 from runners.sweeps.definition import load_sweep
-from runners.workloads.kinds import TASK_KINDS
+from runners.tasks.kinds import TASK_KINDS
 
 ODD_VALUES = [
     *(

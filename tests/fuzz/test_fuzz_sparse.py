@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from netsim.errors import InputError
-from runners.workloads.readers import sparse_scan
-from runners.workloads.readers.sparse_formats import read_sparse
+from runners.data import sparse_scan
+from runners.data.sparse_formats import read_sparse
 
 TEXT = "# note\n+1 1:0.5 3:1200.25\n\n-1,2 qid:3 4:1e-3 2:-1 # 5:5\n 7:.5\n3\n1, 2\t0:1. 12:7E+2\n"
 PIECES = [*"0123456789 \t\n:,.#-+eEq\0é", "qid:", "nan", "1e39", "1e-60", "0" * 30, "9" * 30]

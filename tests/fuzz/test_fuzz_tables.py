@@ -8,9 +8,9 @@ import pytest
 from scipy import sparse
 
 from netsim.errors import InputError
-from runners.workloads.readers.formats import read_source
-from runners.workloads.readers.layout import Hints
-from runners.workloads.readers.sparse_formats import read_sparse
+from runners.data.formats import read_source
+from runners.data.layout import ReadOptions
+from runners.data.sparse_formats import read_sparse
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*created on Python 2")
 
@@ -47,7 +47,7 @@ def test_any_table_that_pandas_writes_reads_back(cases, tmp_path):
     for stream in cases(40):
         table, style = some_table(stream), some_style(stream)
         table.to_csv(tmp_path / "t", encoding=stream.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]), **style)
-        read = read_source(tmp_path / "t", Hints()).train
+        read = read_source(tmp_path / "t", ReadOptions()).train
         assert read.classes.codes.tolist() == table.pop("y").tolist(), style
         assert list(read.features.columns) == list(table), style
         for name, column in read.features.columns.items():
@@ -63,9 +63,9 @@ def test_a_damaged_table_is_read_or_refused_by_name_for_training_and_prediction(
         clean = some_table(stream).to_csv(header=stream.random() < 0.7, **some_style(stream))
         path.write_bytes(clean.encode())
         try:
-            like = stream.choice([None, read_source(path, Hints()).layout])
+            like = stream.choice([None, read_source(path, ReadOptions()).layout])
             path.write_bytes(damage(clean, stream, TEXT_PIECES).encode())
-            read = read_source(path, Hints(like=like, predicting=like is not None)).train
+            read = read_source(path, ReadOptions(like=like, predicting=like is not None)).train
         except InputError as error:
             refusals.append(str(error))
             continue
@@ -99,7 +99,9 @@ def test_a_damaged_npz_is_unchanged_or_refused_by_name(cases, damage, tmp_path, 
         content, has_checksum = damaged_archive(clean, stream, damage)
         path.write_bytes(content)
         try:
-            features = read_source(path, Hints()).train.features if form == "dense" else read_sparse(path).features
+            features = (
+                read_source(path, ReadOptions()).train.features if form == "dense" else read_sparse(path).features
+            )
         except InputError as error:
             refusals.append(str(error))
             continue

@@ -7,7 +7,7 @@ import pytest
 
 from netsim.backends.mpi.launch import join, launched_as
 from netsim.errors import InputError
-from tests.runners.survival.jobs import saved_step
+from tests.runners.checkpoints.jobs import saved_step
 from tests.support import mpirun, open_mpirun, sets
 
 ALONE = """
@@ -51,7 +51,7 @@ def test_a_rank_that_fails_between_the_phases_of_a_run_ends_the_job_even_with_it
     code = """
 import sys
 from runners import real
-from runners.terminal import console
+from runners.cli import console
 def show_plan(*_):
     sys.stdout.close()
     raise OSError("the cause")

@@ -1,14 +1,26 @@
 """Runs this process's node, and keeps a clock that stands still while the nodes are observed."""
 
+import json
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from netsim.backends import EVALUATION, Account, Agenda, Backend, Halt, LinkLoad, Observation, Past, Program, Review
+from netsim.backends import (
+    EVALUATION,
+    Account,
+    Backend,
+    Coordinator,
+    Halt,
+    LinkLoad,
+    Observation,
+    Program,
+    Review,
+    Usage,
+)
 from netsim.backends.endpoint import Endpoint
 from netsim.backends.mpi.communicator import MpiCommunicator, Wait, complete
 from netsim.backends.mpi.stalls import StallWatch
@@ -53,20 +65,20 @@ class MpiBackend(Backend):
         self._node.while_waiting = self._observer.while_waiting = self._while_waiting
         self._others = [rank for rank in range(world.size) if rank != world.rank]
         self._stalls = StallWatch(world.rank, patience_s)
-        self._agenda: Agenda | None = None
+        self._coordinator: Coordinator | None = None
         self._meetings = 0
         self._in_meeting = False
         self._next_look = 0.0
         self._records: list[tuple[Timeline, dict[int, int]]] = []
 
-    def run(self, program: Program[T], agenda: Agenda | None = None) -> dict[int, T]:
+    def run(self, program: Program[T], coordinator: Coordinator | None = None) -> dict[int, T]:
         results = {}
-        self._agenda = agenda
+        self._coordinator = coordinator
         self._world.comm.Barrier()
         self._node.clock.go_on_from(0)
         with suppress(Halt):
             results[self._node.rank] = complete(program(self._node))
-        self._agenda = None
+        self._coordinator = None
         self._node.timeline.close(self._node.clock.stop())
         self._node.close()
         self._observer.close()
@@ -86,11 +98,13 @@ class MpiBackend(Backend):
         busiest = max(loads, key=lambda load: load.bytes, default=None)
         return Account([timeline for timeline, _ in self._records], busiest)
 
-    def observe(self, comm: Endpoint, shown: tuple[Array, ...], review: Review, topic: str = EVALUATION) -> None:
+    def observe(self, comm: Endpoint, record: Any, review: Review, topic: str = EVALUATION) -> None:
+        def read(header: np.ndarray, *arrays: Array) -> Observation:
+            fields, *costs = json.loads(header.tobytes())
+            return Observation([type(record)(**fields, arrays=arrays)], *costs)
+
         def judge(reports: list[Payload]) -> Payload:
-            observation = Observation.merge(
-                [Observation([tuple(arrays)], float(at), *sent.tolist()) for at, sent, *arrays in reports]
-            )
+            observation = Observation.merge([read(*report) for report in reports])
             return np.array(observation.time_s), np.array(review(observation))
 
         self._wire.synchronize()
@@ -98,8 +112,9 @@ class MpiBackend(Backend):
         # A meeting may find the node in a wait, to which it then returns.
         was_held_up = timeline.held_up
         timeline.hold_up(clock.stop())
-        costs = np.array(clock.now()), np.array([comm.bytes_sent, comm.messages_sent])
-        time_s, go_on = self._confer(topic, (*costs, *shown), judge)
+        fields = {name: value for name, value in record._asdict().items() if name != "arrays"}
+        header = json.dumps([fields, clock.now(), comm.bytes_sent, comm.messages_sent]).encode()
+        time_s, go_on = self._confer(topic, (np.frombuffer(header, np.uint8), *record.arrays), judge)
         if not go_on:
             raise Halt
         # All ranks leave together, so all go on from the time of the latest.
@@ -108,24 +123,24 @@ class MpiBackend(Backend):
             timeline.release(clock.now())
 
     def meet(self, wanted: bool) -> None:
-        if self._agenda is None or self._in_meeting or not (wanted or self._is_called()):
+        if self._coordinator is None or self._in_meeting or not (wanted or self._is_called()):
             return
         if wanted:
             self._observer.send(np.array(self._meetings), self._others, CALL)
         self._meetings += 1
         self._in_meeting = True
-        statuses = self._confer(MEETING, np.array(self._agenda.status(self._node.rank)), np.stack)
-        self._agenda.decide(statuses.tolist())
+        statuses = self._confer(MEETING, np.array(self._coordinator.status(self._node.rank)), np.stack)
+        self._coordinator.decide(statuses.tolist())
         self._in_meeting = False
 
-    def past(self, comm: Endpoint) -> Past:
+    def usage(self, comm: Endpoint) -> Usage:
         now = self._node.clock.now()
-        return Past(now, self._node.timeline.seconds_until(now), list(comm.bytes_sent_to.items()), comm.messages_sent)
+        return Usage(now, self._node.timeline.seconds_until(now), list(comm.bytes_sent_to.items()), comm.messages_sent)
 
-    async def catch_up(self, comm: Endpoint, past: Past) -> None:
-        comm.count_on_from(past.bytes_sent_to, past.messages_sent)
-        self._node.timeline.go_on_from(past.seconds, past.time_s)
-        self._node.clock.go_on_from(past.time_s)
+    async def catch_up(self, comm: Endpoint, usage: Usage) -> None:
+        comm.count_on_from(usage.bytes_sent_to, usage.messages_sent)
+        self._node.timeline.go_on_from(usage.seconds, usage.time_s)
+        self._node.clock.go_on_from(usage.time_s)
 
     def _confer(self, topic: str, report: Payload, judge: Callable[[list[Payload]], Payload]) -> Payload:
         """What rank 0 makes of all ranks' reports. Each topic has its own tag, since a meeting can come in between."""

@@ -95,14 +95,14 @@ class MpiCommunicator(Endpoint):
         self._flowing: list[list[MPI.Request]] = []
         self._receiving: list[tuple[Message, list[MPI.Request]]] = []
         if native_all_reduce:
-            self.own_all_reduce = self._all_reduce_natively
+            self.all_reduce_override = self._all_reduce_natively
 
     def expect_values(self, size: int) -> None:
         """Get ready to gossip values of this many bytes in host memory. Call it before the clock starts."""
         if size >= LARGE_VALUE_BYTES:
             from netsim.backends.mpi.large_gossip import sum_in_one_pass
 
-            self.own_gossip = partial(gossip_by_messages, self, summing=sum_in_one_pass)
+            self.gossip_override = partial(gossip_by_messages, self, summing=sum_in_one_pass)
 
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
         for _ in range(LOOKS_A_POLL):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from types import coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from netsim.backends import Past, Review
+from netsim.backends import Review, Snapshot, Usage
 from netsim.backends.endpoint import Endpoint, plain_tag
 from netsim.backends.simulated.alarm import Alarm
 from netsim.backends.simulated.rounds import Rounds
@@ -35,7 +35,7 @@ class SimulatedCommunicator(Endpoint):
         self._awaited: tuple[int | None, Tag] | None = None
         self._free_lanes: dict[int, list[_MessageLane]] = {}
         self.rounds = Rounds(self, mixing)
-        self.own_gossip = self.rounds.gossip
+        self.gossip_override = self.rounds.gossip
 
     @property
     def awaited(self) -> tuple[int | None, Tag] | None:
@@ -87,9 +87,9 @@ class SimulatedCommunicator(Endpoint):
             elif kind == ROUND:
                 await self._replay_round(*details)
             elif kind == OBSERVE:
-                self.simulation.observe(self, (), review)
+                self.simulation.observe(self, Snapshot(), review)
             else:
-                await self._skip(Past(*json.loads(details[0])))
+                await self._skip(Usage(*json.loads(details[0])))
 
     def deliver(self, message: Message, time: float) -> None:
         self._mailbox.mark_arrived(message)
@@ -137,20 +137,20 @@ class SimulatedCommunicator(Endpoint):
         self.alarm.set(seconds)
         await self.alarm
 
-    async def _skip(self, past: Past) -> None:
+    async def _skip(self, usage: Usage) -> None:
         if self.tape is not None:
-            self.tape.record((SKIP, json.dumps(past[:4])))
-        self._timeline.go_on_from(past.seconds, past.time_s)
-        self.count_on_from(past.bytes_sent_to, past.messages_sent)
-        await self._pause(past.time_s)
+            self.tape.record((SKIP, json.dumps(usage[:4])))
+        self._timeline.go_on_from(usage.seconds, usage.time_s)
+        self.count_on_from(usage.bytes_sent_to, usage.messages_sent)
+        await self._pause(usage.time_s)
 
 
-class PayingCommunicator(SimulatedCommunicator):
+class OverheadCommunicator(SimulatedCommunicator):
     """Spends processor time on messages. `send` cannot wait, so the node does before it next computes or receives."""
 
     def __init__(self, rank: int, mixing: Mixing, simulation: Simulation) -> None:
         super().__init__(rank, mixing, simulation)
-        self.own_gossip = None
+        self.gossip_override = None
         self._sending_until = 0.0
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:

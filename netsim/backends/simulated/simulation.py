@@ -13,16 +13,26 @@ from typing import Any, Literal, TypeVar
 import networkx as nx
 import simpy
 
-from netsim.backends import EVALUATION, Account, Agenda, Backend, Halt, LinkLoad, Observation, Past, Program, Review
+from netsim.backends import (
+    EVALUATION,
+    Account,
+    Backend,
+    Coordinator,
+    Halt,
+    LinkLoad,
+    Observation,
+    Program,
+    Review,
+    Usage,
+)
 from netsim.backends.endpoint import Endpoint
-from netsim.backends.simulated.nodes import PayingCommunicator, SimulatedCommunicator
+from netsim.backends.simulated.nodes import OverheadCommunicator, SimulatedCommunicator
 from netsim.backends.simulated.transport import Transport
 from netsim.backends.tape import OBSERVE, SKIP, operations_on
 from netsim.backends.timeline import Timeline
 from netsim.errors import DeadlockError
 from netsim.hardware.compute_model import Processor
 from netsim.hardware.flows import Resource
-from netsim.payloads import Array
 from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
@@ -53,17 +63,17 @@ class Simulation(Backend):
         self.processors = processors
         self.timelines = [Timeline(most_spans) for _ in self.ranks]
         pays = any(processor.seconds_a_message or processor.seconds_a_byte for processor in processors)
-        kind = PayingCommunicator if pays else SimulatedCommunicator
+        kind = OverheadCommunicator if pays else SimulatedCommunicator
         self.nodes = [kind(rank, mixing, self) for rank in self.ranks]
         self.transport = Transport(network, self.timelines)
         self._end = 0.0
-        self._agenda: Agenda | None = None
+        self._coordinator: Coordinator | None = None
         self._times_observed: Counter[tuple[str, int]] = Counter()
         self._observations: dict[tuple[str, int], dict[int, Observation]] = {}
         self._halted = False
 
-    def run(self, program: Program[T], agenda: Agenda | None = None) -> dict[int, T]:
-        self._agenda = agenda
+    def run(self, program: Program[T], coordinator: Coordinator | None = None) -> dict[int, T]:
+        self._coordinator = coordinator
         results: dict[int, T] = {}
         with ExitStack() as stack:
             for node in self.nodes:
@@ -76,13 +86,13 @@ class Simulation(Backend):
             raise DeadlockError(self._describe_waits(finished=set(results)))
         return results
 
-    def observe(self, comm: Endpoint, shown: tuple[Array, ...], review: Review, topic: str = EVALUATION) -> None:
+    def observe(self, comm: Endpoint, record: Any, review: Review, topic: str = EVALUATION) -> None:
         if topic == EVALUATION and (tape := self.nodes[comm.rank].tape) is not None:
             tape.record((OBSERVE,))
         point = topic, self._times_observed[topic, comm.rank]
         self._times_observed[topic, comm.rank] += 1
         by_rank = self._observations.setdefault(point, {})
-        by_rank[comm.rank] = Observation([shown], self.env.now, comm.bytes_sent, comm.messages_sent)
+        by_rank[comm.rank] = Observation([record], self.env.now, comm.bytes_sent, comm.messages_sent)
         if len(by_rank) == comm.size:
             del self._observations[point]
             if not review(Observation.merge([by_rank[rank] for rank in range(comm.size)])):
@@ -92,19 +102,19 @@ class Simulation(Backend):
         return self.nodes[rank]
 
     def meet(self, wanted: bool) -> None:
-        if wanted and self._agenda is not None:
-            self._agenda.decide([self._agenda.status(rank) for rank in self.ranks])
+        if wanted and self._coordinator is not None:
+            self._coordinator.decide([self._coordinator.status(rank) for rank in self.ranks])
 
-    def past(self, comm: Endpoint) -> Past:
+    def usage(self, comm: Endpoint) -> Usage:
         tape, seconds = self.nodes[comm.rank].tape, self.timelines[comm.rank].seconds_until(self.env.now)
-        return Past(self.env.now, seconds, list(comm.bytes_sent_to.items()), comm.messages_sent, tape, len(tape or ()))
+        return Usage(self.env.now, seconds, list(comm.bytes_sent_to.items()), comm.messages_sent, tape, len(tape or ()))
 
-    async def catch_up(self, comm: Endpoint, past: Past) -> None:
+    async def catch_up(self, comm: Endpoint, usage: Usage) -> None:
         # A fast node's next step shares links with a slow node's last, so only a replay restores the clock exactly.
-        if past.tape is None:
-            operations: Iterable[Sequence[Any]] = [(SKIP, json.dumps(past[:4]))]
+        if usage.tape is None:
+            operations: Iterable[Sequence[Any]] = [(SKIP, json.dumps(usage[:4]))]
         else:
-            operations = itertools.islice(operations_on(bytes(past.tape)), past.operations)
+            operations = itertools.islice(operations_on(bytes(usage.tape)), usage.operations)
         await self.nodes[comm.rank].play(operations, lambda _: True)
 
     def replay(self, tapes: Sequence[bytes]) -> list[Observation]:
@@ -112,7 +122,7 @@ class Simulation(Backend):
         observations: list[Observation] = []
 
         def review(observation: Observation) -> bool:
-            observations.append(observation._replace(shown=[]))
+            observations.append(observation._replace(records=[]))
             return True
 
         self.run(lambda comm: self.nodes[comm.rank].play(operations_on(tapes[comm.rank]), review))

@@ -18,10 +18,10 @@ from algorithms.ppdsparse.settings import PRESETS, DiSMECSettings, PPDSparseSett
 from algorithms.ppdsparse.shortlist import trim
 from algorithms.ppdsparse.solver import PPDSparseProblem
 from netsim.errors import InputError
-from runners.workloads.multilabel import metrics
-from runners.workloads.multilabel.synthetic import generate
-from runners.workloads.readers.sparse_formats import read_sparse
-from runners.workloads.sparse_scaling import fit_idf, tfidf
+from runners.data.sparse_formats import read_sparse
+from runners.tasks.multilabel import metrics
+from runners.tasks.multilabel.synthetic import generate
+from runners.tasks.sparse_scaling import fit_idf, tfidf
 
 LOSSES = ["squared-hinge", "hinge"]
 SEARCHES = ["exact", "sampled"]

@@ -16,8 +16,10 @@ import pytest
 from torchvision import datasets
 
 from netsim.errors import InputError
-from runners.workloads.readers import fashion_mnist
-from runners.workloads.readers.download import fetch_once
+from runners.data import fashion_mnist
+from runners.data.download import fetch_once
+
+pytestmark = pytest.mark.usefixtures("offline")
 
 
 def pixels(*shape):

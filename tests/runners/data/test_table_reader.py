@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from netsim.errors import InputError
-from runners.workloads.readers.examples import Categories
-from runners.workloads.readers.formats import read_source
-from runners.workloads.readers.layout import Hints
+from runners.data.examples import Categories
+from runners.data.formats import read_source
+from runners.data.layout import ReadOptions
 
 PLAIN = "age,income,city,y\n34,1250.5,Zürich,0\n41,-3.25,Oslo,1\n29,,Zürich,0\n55,7,Oslo,0\n"
 HEADER, BODY = PLAIN.split("\n", 1)
@@ -28,7 +28,7 @@ def values(column):
 @pytest.fixture
 def read(write):
     def read_columns(content, **hints):
-        source = read_source(write(content), Hints(**hints))
+        source = read_source(write(content), ReadOptions(**hints))
         columns = {name: values(column) for name, column in source.train.features.columns.items()}
         return columns, values(source.train.classes), " | ".join(source.notes)
 
@@ -199,14 +199,14 @@ def test_a_first_row_of_0_and_1_is_judged_by_the_rows_below_and_never_takes_its_
 
 @pytest.mark.parametrize("content", ["x\tat\n1\t12:30\n2\t9:05\n", "a\t12:30\t13:45\t1\nb\t9:05\t9:50\t0\n"])
 def test_times_of_day_do_not_make_a_table_libsvm(write, content):
-    assert read_source(write(content), Hints(header=content[0] == "x")).layout.kind == "table"
+    assert read_source(write(content), ReadOptions(header=content[0] == "x")).layout.kind == "table"
 
 
 def test_libsvm_is_not_taken_for_a_table(write):
-    assert read_source(write("1 1:23 2:45\n0 1:10\n"), Hints()).layout.kind == "libsvm"
-    assert read_source(write("1 1:2\n0 1:3\n".encode("utf-32")), Hints()).layout.kind == "libsvm"
+    assert read_source(write("1 1:23 2:45\n0 1:10\n"), ReadOptions()).layout.kind == "libsvm"
+    assert read_source(write("1 1:2\n0 1:3\n".encode("utf-32")), ReadOptions()).layout.kind == "libsvm"
     with pytest.raises(InputError, match="line 1: cannot read '1:0,5'"):
-        read_source(write("1 1:0,5 2:0,3\n0 1:0,1 2:0,7\n"), Hints())
+        read_source(write("1 1:0,5 2:0,3\n0 1:0,1 2:0,7\n"), ReadOptions())
 
 
 def test_labels_that_differ_only_in_case_draw_a_note(read):
@@ -251,4 +251,4 @@ def test_damage_never_ends_in_a_traceback(load, write, edits):
 
 def test_columns_joined_by_a_comma_are_shown_as_a_list(write):
     with pytest.raises(InputError, match=r'data\.ignore=\["age", "city"\]'):
-        read_source(write(PLAIN), Hints(ignore=["age,city"]))
+        read_source(write(PLAIN), ReadOptions(ignore=["age,city"]))

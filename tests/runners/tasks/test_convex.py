@@ -14,7 +14,7 @@ from torch.nn import functional
 from runners import predict
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
-from runners.training.devices import DeviceRequest
+from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from tests.support import summary_of
 

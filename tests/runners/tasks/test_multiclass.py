@@ -12,13 +12,13 @@ from torch.nn import functional
 from runners import predict
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RunFolder
-from runners.workloads.classification.dataset import load_dataset
-from runners.workloads.classification.inputs import Inputs
-from runners.workloads.classification.models import Mlp
-from runners.workloads.classification.options import LabelledData
-from runners.workloads.classification.preprocessing import Preprocessing
-from runners.workloads.classification.scorer import Scorer
-from runners.workloads.multiclass.task import MulticlassShard
+from runners.tasks.classification.dataset import load_dataset
+from runners.tasks.classification.flat_model import FlatModel
+from runners.tasks.classification.inputs import Inputs
+from runners.tasks.classification.models import Mlp
+from runners.tasks.classification.options import LabelledData
+from runners.tasks.classification.preprocessing import Preprocessing
+from runners.tasks.multiclass.task import MulticlassShard
 from tests.support import summary_of
 
 SHORT = "multiclass", "steps=2", "topology.nodes=2", "compute.step_time=1 ms"
@@ -71,7 +71,7 @@ def test_an_exact_step_and_the_gradient_norm_are_autograds(simulate):
 
 
 def test_a_gradient_stays_on_its_device_and_never_reads_a_value():
-    scorer = Scorer(Mlp(batch_norm=True), (5,), 0, "meta", outputs=3)
+    scorer = FlatModel(Mlp(batch_norm=True), (5,), 0, "meta", outputs=3)
     inputs = Inputs(np.ones((9, 5), np.float32), Preprocessing.model_construct(input_shape=(5,)), scorer.device)
     shard = MulticlassShard(0, 0, inputs, np.arange(9) % 3, scorer, scorer.state(), augment=False)
     assert shard.gradient(*shard.initial_model(), t=0, rows=4).value.is_meta

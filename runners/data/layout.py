@@ -1,0 +1,67 @@
+"""What reading a training file settled, so that test files and new files are read in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Saved(BaseModel):
+    """Part of a run's saved preprocessing. It survives a trip through plain JSON."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class TableLayout(Saved):
+    kind: Literal["table"] = "table"
+    names: list[str]
+    """Every column of the file, in its order. Without a header, the columns' numbers from 1."""
+    header: bool
+    label: str
+    features: dict[str, Literal["number", "category"]]
+    missing: list[str] = []
+    decimal: str = "."
+
+    @classmethod
+    def numbered(cls, columns: int) -> Self:
+        """Nameless numbers followed by a label: how a matrix looks as a table."""
+        names = [str(number) for number in range(1, columns + 2)]
+        return cls(names=names, header=False, label=names[-1], features=dict.fromkeys(names[:-1], "number"))
+
+
+class ImageLayout(Saved):
+    kind: Literal["images"] = "images"
+    shape: tuple[int, int, int]
+    """Channels, height and width."""
+    rescaled: bool = False
+    """Whether arrays of another size are scaled to fit. Image files always are."""
+    value_range: tuple[float, float] | None = None
+    """The values that became 0 and 255, where the pixels ran neither from 0 to 1 nor from 0 to 255."""
+
+
+class LibsvmLayout(Saved):
+    kind: Literal["libsvm"] = "libsvm"
+    columns: int
+    dense: bool
+
+
+Layout = Annotated[TableLayout | ImageLayout | LibsvmLayout, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. All but the last two fields mean what the [data] keys of those names mean."""
+
+    label: str | int | None = None
+    silo: str | int | None = None
+    ignore: Sequence[str | int] | None = None
+    categorical: Sequence[str | int] | None = None
+    missing: Sequence[str] | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    image_size: int | None = None
+    like: Layout | None = None
+    """The training file's layout, when this is a later file."""
+    predicting: bool = False
+    """Labels are optional, and no row may be left out."""

@@ -1,0 +1,75 @@
+"""The user's own Algorithm class, checked for the mistakes that would otherwise surface deep inside a run."""
+
+import inspect
+from pathlib import Path
+from typing import get_args
+
+from algorithms.base import Algorithm
+from algorithms.compression import COMPRESSIONS
+from algorithms.descent import Descent
+from netsim.errors import InputError, suggest
+from netsim.faults import Fault
+from runners.common.user_code import load_reference, resolve_reference, short_name
+from runners.tasks.kinds import TASK_KINDS
+
+PARAMETERS = {
+    "init": ["task"],
+    "step": ["comm", "task", "state", "t"],
+    "finish": ["comm", "task", "state"],
+    "restart": ["comm", "task", "state"],
+}
+
+
+def user_algorithm(written: str, folders: list[Path]) -> type[Algorithm]:
+    """The class, under its reference as its name."""
+    reference = resolve_reference(written, folders)
+    found = load_reference(reference)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise InputError(f"{written} is no algorithm; name a subclass of gossiplab.Descent or gossiplab.Averaging")
+    if problem := _problem_with(found):
+        raise InputError(f"{written} {problem}")
+    return type(found.__name__, (found,), {"name": reference, "__module__": found.__module__})
+
+
+def unheeded_options(algorithm: Algorithm) -> list[str]:
+    """Warnings of options that are set, which every gradient method inherits but this one's code never gets to."""
+    if not isinstance(algorithm, Descent):
+        return []
+    own = (kind for kind in type(algorithm).__mro__ if kind not in Descent.__mro__)
+    functions = [member for kind in own for member in vars(kind).values() if inspect.isfunction(member)]
+    named = {name for function in functions for name in function.__code__.co_names}
+    return [
+        f"algorithm.{key} seems to have no effect, as {short_name(algorithm.name)} does not call `{method}`"
+        for key, method in {"gamma": "accumulate", "optimizer": "descend", "weight_decay": "descend"}.items()
+        if getattr(algorithm, key) != Descent.model_fields[key].default and not named & {key, method}
+    ]
+
+
+def _problem_with(algorithm: type[Algorithm]) -> str | None:
+    if missing := sorted(algorithm.__abstractmethods__):
+        return f"lacks the method {' and '.join(missing)}"
+    if not inspect.getfullargspec(algorithm.__init__).varkw:
+        return "defines __init__; declare options as typed fields, and make a node's first state in `init(self, task)`"
+    for method, parameters in PARAMETERS.items():
+        if inspect.iscoroutinefunction(getattr(algorithm, method)) != (method != "init"):
+            return f"must define {method} with `{'def' if method == 'init' else 'async def'}`"
+        try:
+            inspect.signature(getattr(algorithm, method)).bind(algorithm, *parameters)
+        except TypeError:
+            return f"must define {method} as `{method}(self, {', '.join(parameters)})`"
+    # Annotating one of these turns it into an option.
+    if shadowed := sorted(algorithm.model_fields.keys() & Algorithm.__class_vars__):
+        return f"declares {shadowed[0]} as an option; write `{shadowed[0]} = ...` without a type"
+    if not getattr(algorithm, "tasks", None):
+        return "works with no task; derive it from gossiplab.Descent or gossiplab.Averaging"
+    declared = [("tasks", algorithm.tasks, list(TASK_KINDS)), ("tolerates", algorithm.tolerates, get_args(Fault))]
+    declared.append(("default_compression", [algorithm.default_compression or "none"], list(COMPRESSIONS)))
+    for attribute, words, known in declared:
+        if isinstance(words, str):
+            return f"must list its {attribute}: write [{words!r}]"
+        if unknown := [word for word in words if word not in known]:
+            return f"has {unknown[0]!r} in {attribute}, which is unknown; {suggest(str(unknown[0]), known)}"
+    for task in algorithm.tasks:
+        if not issubclass(algorithm, base := TASK_KINDS[task].algorithm):
+            return f"has {task!r} in tasks, which needs a subclass of {base.__name__}"
+    return None

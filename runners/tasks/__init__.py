@@ -1,0 +1,1 @@
+"""The tasks: the data, models and metrics that an algorithm is run on."""

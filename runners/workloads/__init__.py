@@ -1,1 +1,0 @@
-"""Data, models and metrics: what an algorithm is run on."""
