@@ -7,7 +7,7 @@ state and leaves the old one unchanged.
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 from netsim import Communicator, InputError
 from netsim.faults import Fault
@@ -15,6 +15,9 @@ from netsim.options import Choice
 
 if TYPE_CHECKING:
     from netsim.topologies.mixing import Mixing
+
+Direction: TypeAlias = Literal["min", "max"]
+FALLING_WORDS = {"loss", "error", "err", "mse", "rmse", "mae", "perplexity", "distance", "norm", "gap", "residual"}
 
 
 class Algorithm(Choice):
@@ -30,6 +33,10 @@ class Algorithm(Choice):
     """The kind of [compression] on its gossip unless the scenario names one. None if it does not call `gossip`."""
     asynchronous: ClassVar[bool] = False
     """Whether it uses `poll` or `recv_any`, or leaves messages for later steps. Its nodes then run freely."""
+    metric_directions: ClassVar[dict[str, Direction]] = {}
+    """For the metrics that `report` gives, whether less or more is better."""
+    divergence_mend: ClassVar[str] = "check the method's step and its options"
+    costless_keys: ClassVar = {"period"}
 
     @abstractmethod
     def init(self, task: Any) -> Any:
@@ -54,6 +61,11 @@ class Algorithm(Choice):
         """Metrics of its own, under the same names at every step. The nodes' mean goes into metrics.csv."""
         return {}
 
+    @classmethod
+    def direction_of(cls, metric: str) -> Direction:
+        """Of a metric that it reports. One that it does not declare goes by its name, as in Keras."""
+        return cls.metric_directions.get(metric, "min" if FALLING_WORDS & set(metric.lower().split("_")) else "max")
+
     def check(self, mixing: Mixing) -> None:
         """Raises InputError, before the run, for a graph on which it would go wrong."""
 
@@ -65,6 +77,14 @@ class Algorithm(Choice):
     def for_steps(self, steps: int) -> Self:
         """The same algorithm, with the defaults that depend on the length of the run filled in."""
         return self
+
+    def for_one_node(self) -> Self:
+        """The same algorithm as one node can run it without the others, which is how its compute time is measured."""
+        return self
+
+    def get_period(self) -> int:
+        """The steps from one communication round to the next."""
+        return getattr(self, "period", 1)
 
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float | None:
         """What all nodes together send in one communication round. By default, one model along each edge."""

@@ -28,7 +28,7 @@ from pydantic import (
 )
 
 from algorithms.base import Algorithm
-from algorithms.tasks import DIFFERENTIABLE, Buffers, DifferentiableTask
+from algorithms.tasks import Buffers, DifferentiableTask
 from netsim import Communicator
 
 if TYPE_CHECKING:
@@ -65,7 +65,10 @@ def _count_or_all(rows: object) -> object:
 
 
 class Descent(Algorithm):
-    tasks: ClassVar[tuple[str, ...]] = DIFFERENTIABLE
+    tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass", "least-squares", "logistic")
+    """A method that keeps all of these also works with any other task that gives gradients."""
+    divergence_mend = "try a smaller algorithm.lr"
+    costless_keys: ClassVar = {"lr", "lr_schedule", "lr_drops", "lr_horizon"}
 
     positives_per_batch: NonNegativeInt = 0
     """|B|: the positives that are added to each batch of a binary task."""

@@ -22,11 +22,10 @@ if TYPE_CHECKING:
 
 Buffers: TypeAlias = "tuple[Tensor, ...]"
 
-DIFFERENTIABLE = ("binary", "multiclass", "least-squares", "logistic")
-"""The values of a scenario's `task` that give each node a DifferentiableTask."""
-
 
 class Task:
+    """One node's share of a task."""
+
     def __init__(self, seed: int, rank: int) -> None:
         self.seed = seed
         self.rank = rank

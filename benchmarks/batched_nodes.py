@@ -41,7 +41,7 @@ def both_ways(folder: Path, *overrides: str, device: str = "cpu") -> list[Experi
     alone, together = map(step_through, ways)
     if alone.simulated_s != together.simulated_s:
         raise SystemExit(f"the simulated times differ: {alone.simulated_s} s and {together.simulated_s} s")
-    start = ways[0].scenario.algorithm.init(ways[0].workload.task(0)).x
+    start = ways[0].scenario.algorithm.init(ways[0].task.share(0)).x
     check_same("batched and not", together.models, alone.models, start, 1e-3)
     return ways
 
@@ -56,7 +56,7 @@ def gradient(experiment: Experiment) -> float:
     times = []
 
     async def take_gradients(comm: Communicator) -> None:
-        task = experiment.workload.task(comm.rank)
+        task = experiment.task.share(comm.rank)
         state = method.init(task)
         for t in range(STEPS):
             _, state = await method.gradient(comm, task, state, t)
@@ -69,7 +69,7 @@ def gradient(experiment: Experiment) -> float:
 
 def passes(experiment: Experiment) -> float:
     """The model's forward and backward pass, on batches that are at hand."""
-    tasks: list[Any] = [experiment.workload.task(rank) for rank in range(NODES)]
+    tasks: list[Any] = [experiment.task.share(rank) for rank in range(NODES)]
     calls = [(*task.initial_model(), task.sample(0, 8, 56)) for task in tasks]
     xs, buffers, _ = zip(*calls, strict=True)
     together = tasks[0].sample_together(tasks, [0] * NODES, 8, 56)

@@ -55,7 +55,7 @@ def resnet(folder: Path, device: str, precision: str, size: Size) -> Experiment:
 
 def plain_loop(experiment: Experiment, size: Size) -> tuple[float, torch.Tensor]:
     """From our first weights, on our batches. Returns the time of a step and the last weights."""
-    task: Any = experiment.workload.task(0)
+    task: Any = experiment.task.share(0)
     options, start = experiment.scenario.model, task.initial_model()[0]
     assert options is not None
     model = options.build((3, SIDE, SIDE), 1).to(start.device)
@@ -77,7 +77,7 @@ def plain_loop(experiment: Experiment, size: Size) -> tuple[float, torch.Tensor]
 def check_no_waiting(what: str, experiment: Experiment) -> None:
     """Torch raises an error at any call that makes the host wait for the GPU."""
     nodes = [Node(experiment, rank) for rank in range(experiment.scenario.topology.nodes)]
-    if on_gpu := experiment.workload.device != "cpu":
+    if on_gpu := experiment.task.device != "cpu":
         torch.cuda.set_sync_debug_mode("error")
     try:
         simulation_of(experiment).run(lambda comm: nodes[comm.rank].step(comm))

@@ -14,12 +14,13 @@ import numpy as np
 from measuring import show_ratio
 
 from netsim.backends.simulated import Simulation
+from runners.cli.runs import ConsoleReporter
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
+from runners.storage.archive import read_tapes
 from runners.storage.results import METRICS, SCENARIO, SUMMARY, TAPE
-from runners.storage.tapes import read_tapes
 from runners.sweeps.jobs import replay_point, train_point
-from runners.training.simulated_run import Hardware
+from runners.training.experiment import Hardware
 
 STEPS = 100
 
@@ -52,10 +53,10 @@ def main(folder: Path) -> None:
         y=np.arange(2000) % 5 == 0,
     )
     taped = point(folder, "taped")
-    cpu_seconds(lambda: train_point(taped, "cpu", taped=True))
+    cpu_seconds(lambda: train_point(taped, "cpu", taped=True, reporter=ConsoleReporter))
     full, replayed = (point(folder, name, "network.preset=home") for name in ("full", "replayed"))
-    in_full = cpu_seconds(lambda: train_point(full, "cpu", taped=False))
-    by_replay = min(cpu_seconds(lambda: replay_point(replayed, taped)) for _ in range(3))
+    in_full = cpu_seconds(lambda: train_point(full, "cpu", taped=False, reporter=ConsoleReporter))
+    by_replay = min(cpu_seconds(lambda: replay_point(replayed, taped, ConsoleReporter)) for _ in range(3))
     alone = min(cpu_seconds(lambda: play(replayed, taped)) for _ in range(3))
     ends = [json.loads((path / SUMMARY).read_text())["time_s"] for path in (full, replayed)]
     if ends[0] != ends[1] or (full / METRICS).read_text() != (replayed / METRICS).read_text():

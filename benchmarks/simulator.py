@@ -22,14 +22,15 @@ from measuring import measure, show_ratio, skip
 
 from netsim.backends.simulated import Simulation
 from runners.scenario.files import BUNDLED
+from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RunFolder
 from runners.tasks.devices import DeviceRequest
-from runners.training.experiment import Experiment
+from runners.training.experiment import Experiment, Hardware
 from runners.training.loop import train
 from runners.training.recorder import Recorder
-from runners.training.request import Request
-from runners.training.simulated_run import Hardware
+from runners.training.reporter import Reporter
+from runners.training.runtimes import Simulator
 
 VALUES, TURNS = 250, 3
 ALIKE = [
@@ -53,34 +54,34 @@ class Timed(NamedTuple):
 class Case:
     def __init__(self, kind: str, nodes: int, steps: int, settings: list[str]) -> None:
         overrides = [*settings, f"topology.kind={kind}", f"topology.nodes={nodes}", f"steps={steps}"]
-        self._request = Request.of(lambda _: load_scenario(BUNDLED / "consensus.toml", overrides), None)
-        self._experiment = Experiment(self._request.scenario, DeviceRequest("cpu"), nodes)
+        self._experiment = Experiment(load_scenario(BUNDLED / "consensus.toml", overrides), DeviceRequest("cpu"))
         self.messages = round(self._experiment.mixing.messages_per_round * steps)
 
     def in_gossiplab(self) -> Timed:
         simulation = Simulation(*self._hardware(), taping="this")
         with tempfile.TemporaryDirectory() as folder:
-            recorder = Recorder(self._experiment, self._request, RunFolder(Path(folder)), {"backend": "sim"})
+            simulator, run = Simulator(DeviceRequest("cpu")), RunFolder(Path(folder))
+            recorder = Recorder(self._experiment, simulator, run, Fingerprints(), None, Reporter())
             started = time.process_time()
             train(self._experiment, simulation, recorder, None)
             return Timed(simulation.env.now, time.process_time() - started)
 
     def in_simgrid(self, python: str) -> Timed:
-        scenario, (mixing, network, processors) = self._request.scenario, self._hardware()
+        scenario, (mixing, network, processors) = self._experiment.scenario, self._hardware()
         case = {
             "neighbours": [mixing.neighbours(rank, 0).targets for rank in range(mixing.size)],
             "uplinks": [network.nodes[rank]["uplink"] for rank in range(mixing.size)],
             "step_times": [processor.step_time for processor in processors],
             "latency": scenario.network.latency,
             "bandwidth": scenario.network.bandwidth,
-            "bytes": self._experiment.workload.model_bytes,
+            "bytes": self._experiment.task.model_bytes,
             "steps": scenario.steps,
         }
         job = subprocess.run([python, PEER], input=json.dumps(case), capture_output=True, text=True, check=True)
         return Timed(**json.loads(job.stdout))
 
     def _hardware(self) -> Hardware:
-        return Hardware.of(self._request.scenario, self._experiment.mixing)
+        return Hardware.of(self._experiment.scenario, self._experiment.mixing)
 
 
 def rate(timed: Callable[[Case], Timed], kind: str, nodes: int, steps: int, settings: list[str]) -> float:

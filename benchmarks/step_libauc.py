@@ -44,7 +44,7 @@ def theirs(experiment: Experiment, steps: int, loading: bool = False, **options:
     from libauc.optimizers import SOAP
     from libauc.sampler import DualSampler
 
-    task: Any = experiment.workload.task(0)
+    task: Any = experiment.task.share(0)
     inputs, labels = task.sample(0, 0, task.rows)[:2]
     model = nn.Sequential(nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 1))
     nn.utils.vector_to_parameters(task.initial_model()[0].clone(), model.parameters())
@@ -70,7 +70,7 @@ def theirs(experiment: Experiment, steps: int, loading: bool = False, **options:
 
 def large_calls(experiment: Experiment) -> float:
     """What no step on the ring can do without: taking the rows, the first layer's two products, and the update."""
-    tasks: list[Any] = [experiment.workload.task(rank) for rank in range(NODES)]
+    tasks: list[Any] = [experiment.task.share(rank) for rank in range(NODES)]
     shards = [task.sample(0, 0, task.rows).inputs for task in tasks]
     xs, momenta = ([torch.randn(64, 784) for _ in tasks] for _ in range(2))
     sent, third, times = xs.copy(), torch.tensor(1 / 3), [time.process_time()]
@@ -90,7 +90,7 @@ def check_agreement(folder: Path) -> None:
     settings = [f"algorithm.{setting}" for setting in (f"batch_size={BATCH}", "beta=0.9", "gamma=1", "lr=0.1")]
     experiment = ours(folder, 1, BATCH, f"steps={STRETCH}", *settings)
     _, expected = theirs(experiment, STRETCH, mode="sgd", lr=0.1, momentum=0, clip_value=1e9)
-    start = experiment.scenario.algorithm.init(experiment.workload.task(0)).x
+    start = experiment.scenario.algorithm.init(experiment.task.share(0)).x
     check_same("SE-DSCGDM and LibAUC on full batches", step_through(experiment).models[0], expected, start, 1e-3)
 
 

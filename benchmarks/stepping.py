@@ -16,11 +16,11 @@ from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RunFolder
 from runners.tasks.devices import DeviceRequest
-from runners.training.experiment import Experiment
+from runners.training.experiment import Experiment, Hardware
 from runners.training.loop import train
 from runners.training.recorder import Recorder
-from runners.training.request import Request
-from runners.training.simulated_run import Hardware
+from runners.training.reporter import Reporter
+from runners.training.runtimes import Simulator
 
 
 class Stepped(NamedTuple):
@@ -34,7 +34,7 @@ class Stepped(NamedTuple):
 def prepare(*overrides: str, device: str = "cpu") -> Experiment:
     """The scenario ring_k8, with the default compute model and these changes."""
     scenario = load_scenario(Path(__file__).parents[1] / "scenarios/ring_k8.toml", ["compute={}", *overrides])
-    return Experiment(scenario, DeviceRequest(device), scenario.topology.nodes)
+    return Experiment(scenario, DeviceRequest(device))
 
 
 def simulation_of(experiment: Experiment) -> Simulation:
@@ -51,8 +51,9 @@ def step_through(experiment: Experiment, clock: Callable[[], float] = time.proce
             return True
 
     with tempfile.TemporaryDirectory() as folder:
-        request = Request(scenario, Fingerprints(), None)
-        stopwatch = Stopwatch(experiment, request, RunFolder(Path(folder)), {"backend": Simulation.name})
+        stopwatch = Stopwatch(
+            experiment, Simulator(DeviceRequest("cpu")), RunFolder(Path(folder)), Fingerprints(), None, Reporter()
+        )
         train(experiment, simulation_of(experiment), stopwatch, None)
     assert scenario.eval_every is not None
     seconds = median_stretch(times) / (scenario.eval_every * scenario.topology.nodes)

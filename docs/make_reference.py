@@ -21,11 +21,9 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.topologies import Topology
 from runners.scenario.schema import MENUS, TABLES, Scenario
-from runners.sweeps.target import Target
-from runners.tasks.classification.models import Model, UserModel
-from runners.tasks.classification.options import BinaryData, LabelledData
-from runners.tasks.convex.options import ConvexData, LogisticData
-from runners.tasks.multilabel.options import MultilabelData
+from runners.studies.outcomes import Target
+from runners.tasks.models import Model, UserModel
+from runners.tasks.registry import TASKS
 
 PAGE = Path(__file__).with_name("scenario-reference.md")
 # Keys that several choices share are listed once, under these headings.
@@ -90,24 +88,35 @@ def menu(name: str, choices: Mapping[str, type[Choice]]) -> Iterator[str]:
         yield from table(choice, tuple(families))
 
 
+def data_tables() -> Iterator[str]:
+    """Keys that several tasks share are listed once."""
+    users = {task.data_options: name for name, task in TASKS.items() if task.data_options}
+    bases = sorted(users, key=lambda options: len(options.__mro__))
+    for options in bases:
+        names = [f"`{name}`" for other, name in users.items() if issubclass(other, options)]
+        extends = any(issubclass(options, base) for base in bases if base is not options)
+        yield f"## [data]{', further keys and other defaults' * extends} for {' and '.join(names)}"
+        yield from table(options, tuple(bases))
+
+
 def sections() -> Iterator[str]:
     yield "# Scenario reference"
     yield "Every key of a [scenario](scenario.md). `python docs/make_reference.py` writes this page from the code."
     yield "## Top level"
     yield from table(Scenario)
+    yield "## Tasks"
+    yield "\n".join(
+        [
+            "| `task` | What is learnt |",
+            "|---|---|",
+            *(f"| `{name}` | {task.__doc__} |" for name, task in TASKS.items()),
+        ]
+    )
     yield from menu("topology", MENUS["topology"].choices)
-    for heading, options in {
-        "[network]": NetworkModel,
-        "[compute]": ComputeModel,
-        "[faults]": Faults,
-        "[data] for `binary` and `multiclass`": LabelledData,
-        "[data], further keys for `binary`": BinaryData,
-        "[data] for `least-squares` and `logistic`": ConvexData,
-        "[data], other defaults for `logistic`": LogisticData,
-        "[data] for `multilabel`": MultilabelData,
-    }.items():
-        yield f"## {heading}"
-        yield from table(options, (LabelledData, ConvexData))
+    for name, options in {"network": NetworkModel, "compute": ComputeModel, "faults": Faults}.items():
+        yield f"## [{name}]"
+        yield from table(options)
+    yield from data_tables()
     yield from menu("model", {**MENUS["model"].choices, UserModel.name: UserModel})
     yield from menu("algorithm", MENUS["algorithm"].choices)
     yield from menu("compression", MENUS["compression"].choices)

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from gossiplab._objects import Translator
 from gossiplab._runs import Run
+from netsim.backends.mpi.launch import join
 from netsim.errors import InputError
-from runners.cli.command import SIGNALLED
+from runners.cli.runs import ConsoleReporter, status_of
 from runners.common.formatting import setting_label
-from runners.scenario.files import BUNDLED, find_scenario, read_toml
-from runners.scenario.loading import Draft
+from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.overrides import Override
-from runners.scenario.schema import Scenario
-from runners.storage.destination import RESULTS, Destination
-from runners.storage.results import SUMMARY
+from runners.storage.destination import RESULTS
+from runners.storage.saving import save_files
 from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
-from runners.training.request import Request
+from runners.training.launch import RunRequest, launch
+from runners.training.runtimes import Cluster, Simulator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,16 +52,16 @@ def run(
     path, folder = find_scenario(os.fspath(scenario)), None if out is None else Path(out)
     translator = _translator(folder)
     overrides = translator.overrides(settings)
-    with Destination(folder, path, backend, overwrite, resume) as destination, keeping_threads():
-        on_backend = _simulate if backend == "sim" else _run_under_mpi
-        status, folder = on_backend(path, overrides, translator, destination, device, trace)
-    if status == SIGNALLED + signal.SIGINT:
-        raise KeyboardInterrupt
-    if status > SIGNALLED:
-        raise SystemExit(status)
-    if not (folder / SUMMARY).exists():
-        raise FloatingPointError(f"the run in {folder} diverged before it had any result")
-    return Run(folder)
+    request = RunRequest(path, overrides, folder, overwrite, resume, trace=trace, inputs=translator.files)
+    with keeping_threads():
+        runtime = Simulator(DeviceRequest(device)) if backend == "sim" else _join_cluster(overrides, device)
+        result = launch(request, runtime, ConsoleReporter())
+    if result.signal:
+        raise KeyboardInterrupt if result.signal == signal.SIGINT else SystemExit(status_of(result))
+    assert result.folder is not None
+    if result.failure and result.summary is None:
+        raise FloatingPointError(f"the run in {result.folder} diverged before it had any result")
+    return Run(result.folder)
 
 
 def sweep(
@@ -81,8 +81,8 @@ def sweep(
     """
     import pandas as pd
 
+    from runners.studies.outcomes import TABLE
     from runners.sweep import run_sweep
-    from runners.sweeps.outcomes import TABLE
 
     _check_choice("device", device, get_args(DeviceKind))
     folder = None if out is None else Path(out)
@@ -91,7 +91,7 @@ def sweep(
     for key, values in (over or {}).items():
         listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
         overrides.append(Override(("sweep", key), [translator.translate(key, v) for v in values] if listed else values))
-    translator.save()
+    save_files(translator.files)
     with keeping_threads():
         _, folder = run_sweep(find_scenario(os.fspath(scenario)), overrides, folder, jobs, resume, device)
     assert folder is not None
@@ -134,51 +134,16 @@ def compare(simulated: PathLike, real: PathLike, /, *, output: PathLike | None =
     return compare_runs(Path(simulated), Path(real), None if output is None else Path(output))
 
 
-def _simulate(
-    path: Path, overrides: list[Override], translator: Translator, destination: Destination, device: str, trace: bool
-) -> tuple[int, Path]:
-    from runners.training.simulated_run import SimulatedRun
-
-    to_resume = destination.check()
-    translator.save()
-    request = Request.of(lambda planned: Draft(path, read_toml(path), overrides).check(None, planned), to_resume)
-    if request is None:
-        return 0, destination.claim().path
-    simulated = SimulatedRun(request, DeviceRequest(device))
-    simulated.show_plan()
-    folder = destination.claim()
-    return simulated.train(folder, trace), folder.path
-
-
-def _run_under_mpi(
-    path: Path, overrides: list[Override], translator: Translator, destination: Destination, device: str, trace: bool
-) -> tuple[int, Path]:
-    from netsim.backends.mpi.launch import join
-    from runners.training.real_run import RealRun, fitting_the_world
-
-    world = join()
-    on_rank_0 = world.comm.bcast(overrides)
-    with world.agreeing_on_input():
+def _join_cluster(overrides: list[Override], device: str) -> Cluster:
+    cluster = Cluster(join(), device)
+    on_rank_0 = cluster.broadcast(overrides)
+    with cluster.agreeing():
         if differing := [".".join(own.key) for own in overrides if own not in on_rank_0]:
             raise InputError(
                 f"{differing[0]} differs from rank 0's. Give every rank the same: seed what is drawn at random, "
                 "as with torch.manual_seed(0) before a module is built"
             )
-        if world.rank == 0:
-            translator.save()
-
-    def load(planned_steps: int | None) -> Scenario:
-        scenario = Draft(path, read_toml(path), overrides).check(world.size, planned_steps)
-        return fitting_the_world(scenario, "the scenario", world.size)
-
-    real = RealRun.prepare(world, load, destination, device)
-    status = 0
-    if real is not None:
-        with world.aborting_on_failure():
-            real.show_plan()
-        status = real.train(destination, trace)
-    outcome: tuple[int, Path] = world.comm.bcast((status, destination.path))
-    return outcome
+    return cluster
 
 
 def _translator(out: Path | None) -> Translator:

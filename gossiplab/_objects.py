@@ -22,15 +22,14 @@ from netsim.errors import InputError
 from netsim.payloads import is_tensor
 from runners.scenario.overrides import Key, Override
 from runners.scenario.schema import MENUS, TABLES
-from runners.storage.saving import replacing, with_its_folder
 
 
 class Translator:
-    """Turns keyword arguments into a scenario's overrides. `save` then writes the files that those name."""
+    """Turns keyword arguments into a scenario's overrides. `files` then holds what those name, yet to be written."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
-        self._files: dict[Path, bytes] = {}
+        self.files: dict[Path, bytes] = {}
 
     def overrides(self, settings: Mapping[str, Any]) -> list[Override]:
         """A dict or a name sets some of a table's keys, and an object replaces the table."""
@@ -55,12 +54,6 @@ class Translator:
         if not isinstance(value, Mapping):
             value = _table_for(dotted, value)
         return {str(inner): self._plain((*key, inner), item) for inner, item in value.items()}
-
-    def save(self) -> None:
-        for path, contents in self._files.items():
-            with replacing(with_its_folder(path)) as temporary:
-                temporary.write_bytes(contents)
-        self._files.clear()
 
     def data_file(self, data: Any, one_label_a_row: bool = False) -> Path:
         """Of a DataFrame, or of features with or without their labels. The flag decides for sparse ones without."""
@@ -114,7 +107,7 @@ class Translator:
 
     def _keep(self, stem: str, suffix: str, contents: bytes, named_after: bytes | None = None) -> Path:
         path = self._folder / f"{stem}-{hashlib.sha256(named_after or contents).hexdigest()[:12]}{suffix}"
-        self._files[path] = contents
+        self.files[path] = contents
         return path
 
 

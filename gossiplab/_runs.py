@@ -12,7 +12,9 @@ import numpy as np
 from gossiplab._objects import Translator
 from runners.cli import console
 from runners.storage.results import METRICS, RunFolder, read_weights
+from runners.storage.saving import save_files
 from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
+from runners.tasks.registry import task_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,10 +54,10 @@ class Run:
 
         with tempfile.TemporaryDirectory() as folder, keeping_threads():
             translator = Translator(Path(folder))
-            classifies = RunFolder(self.path).read_scenario()["task"] != "multilabel"
+            classifies = not task_of(RunFolder(self.path), self.summary).many_labels_a_row
             path = Path(data) if isinstance(data, str | os.PathLike) else translator.data_file(data, classifies)
-            translator.save()
+            save_files(translator.files)
             prediction = predict(RunFolder(self.path), path, top, DeviceRequest(device))
             header, *rows = prediction.rows
-        console.show_remarks(prediction.notes, [])
+        console.show_remarks(prediction.notes)
         return pd.DataFrame(rows, columns=header)

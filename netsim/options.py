@@ -28,6 +28,8 @@ class Options(BaseModel):
     )
     resets: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Overriding one of these keys drops the file's values for the keys that it replaces."""
+    costless_keys: ClassVar[set[str]] = set()
+    """The keys, besides those of its bases, that leave the cost of a step as it is. Any other may change it."""
 
     @classmethod
     def checked(cls, table: str, values: Mapping[str, Any] | None) -> Self:

@@ -12,10 +12,11 @@ from netsim.errors import InputError
 from runners.cli import console
 from runners.cli.command import SUCCESS, add_device_option, add_set_option, new_parser
 from runners.cli.ranks import run_on_ranks
-from runners.scenario.files import BUNDLED, find_scenario, flatten
+from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_text
 from runners.storage.saving import save_text, writing
+from runners.storage.toml_files import flatten
 from runners.tasks.devices import DeviceRequest
 
 if TYPE_CHECKING:
@@ -53,11 +54,13 @@ def _calibrate(args: argparse.Namespace, world: World) -> int:
         from runners.calibration.probes import Prober
         from runners.training.experiment import Experiment
 
-        experiment = Experiment(scenario, DeviceRequest(args.device, world.rank_on_host), nodes_here=1)
+        experiment = Experiment(
+            scenario, DeviceRequest(args.device, world.rank_on_host), range(world.rank, world.rank + 1)
+        )
     if leads:
-        console.show_remarks([], machine_warnings(world))
-    with world.aborting_on_failure(), watching_for_others(world):
-        machine = describe_machine(world, experiment.workload.device)
+        console.show_remarks(warnings=machine_warnings(world))
+    with world.aborting_on_failure(), watching_for_others(world) as warnings:
+        machine = describe_machine(world, experiment.task.device)
         prober = Prober(world)
         tables = {"compute": measure_compute(experiment, world, prober, COMPUTE_S)}
         if world.size > 1:
@@ -67,6 +70,7 @@ def _calibrate(args: argparse.Namespace, world: World) -> int:
         prober.close()
     with world.agreeing_on_input():
         if leads:
+            console.show_remarks(warnings=warnings)
             save_text(args.output, profile_text(tables, machine, scenario))
             console.show_rows({key: str(value) for key, value in flatten(tables | {"profile": args.output}).items()})
     return SUCCESS

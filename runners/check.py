@@ -9,7 +9,7 @@ from netsim.errors import DeadlockError
 from runners.cli.command import FAILURE, SUCCESS, add_set_option, exit_status, new_parser
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
-from runners.scenario.schema import Scenario
+from runners.training.launch import RunRequest
 
 # On a path the nodes differ in their neighbours, which a ring would hide.
 SMALL_RUN = "steps=12", "eval_every=3", "topology.kind=path", "topology.nodes=3"
@@ -24,18 +24,15 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _check(args: argparse.Namespace) -> int:
-    def load(*further: str) -> Scenario:
-        overrides = [*SMALL_RUN, f"algorithm.name={args.algorithm}", *args.overrides, *further]
-        return load_scenario(BUNDLED / "default.toml", overrides)
-
-    scenario = load()
+    request = RunRequest(BUNDLED / "default.toml", [*SMALL_RUN, f"algorithm.name={args.algorithm}", *args.overrides])
+    scenario = load_scenario(request.scenario, request.overrides)
     # Imported only now, so that bad input is answered at once.
     from runners.contract.checks import Contract, Skip
 
     print(f"{args.algorithm} on the {scenario.task} task, with {scenario.topology.nodes} nodes", flush=True)
     failed = False
     with tempfile.TemporaryDirectory() as folder:
-        for claim, check in Contract(load, Path(folder)).checks().items():
+        for claim, check in Contract(request, Path(folder)).checks().items():
             try:
                 verdict, detail = ("FAILED", problem) if (problem := check()) else ("ok", "")
             except DeadlockError as error:

@@ -66,7 +66,8 @@ def compare_runs(simulated: Path, real: Path, output: Path | None) -> Verdict:
     if not mixtures:
         from runners.plotting.prediction import draw_comparison
 
-        draw_comparison(comparison, with_its_folder(figure))
+        folders, splits = [run.folder for run in comparison], [run.seconds() for run in comparison]
+        draw_comparison(with_its_folder(figure), folders, splits, comparison.error)
         console.show_rows({"figure": str(figure)})
     return Verdict(
         same_model=comparison.agrees_on("model_sha256"),

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from runners.cli.command import SUCCESS, exit_status, new_parser
-from runners.plotting.study import Study, load_study
-from runners.plotting.tables import as_latex, as_markdown, results_table
 from runners.storage.destination import new_folder
 from runners.storage.results import RUN_FILES
 from runners.storage.saving import PICTURES, save_text, writing
+from runners.studies.study import Study, load_study
+from runners.studies.tables import as_latex, as_markdown, results_table
 
 if TYPE_CHECKING:
     from runners.plotting.choosing import Chart

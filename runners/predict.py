@@ -1,7 +1,6 @@
 """Score a file with a finished run's model, prepared just as its training data were."""
 
 import argparse
-import pkgutil
 import sys
 from pathlib import Path
 
@@ -13,10 +12,10 @@ from runners.storage.results import RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import save_csv, with_its_folder, write_csv
 from runners.tasks.base import Prediction
 from runners.tasks.devices import DeviceRequest
-from runners.tasks.kinds import TASK_KINDS
+from runners.tasks.registry import task_of
 
-# The run's training data, graph files, first weights and algorithm need not exist any more.
-NOT_NEEDED = ["topology=", "network=", "data=", "model.start_from=", "algorithm=", "compression=", "faults="]
+# The run's training data, graph files and first weights, and mostly its algorithm, need not exist any more.
+NOT_NEEDED = ["topology=", "network=", "data=", "model.start_from=", "compression=", "faults="]
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -30,7 +29,7 @@ def main(argv: list[str] | None = None) -> int:
         "--top",
         type=int,
         metavar="K",
-        help="each row's K best classes (default: 1) or labels (default: 5); for a binary model, the K highest rows",
+        help="each row's K best classes (default: 1) or labels (default: 5); for a model with one score, the K highest rows",
     )
     add_device_option(parser)
     args = parser.parse_args(argv)
@@ -38,26 +37,22 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def predict(run: RunFolder, data: Path, top: int | None, device: DeviceRequest) -> Prediction:
-    run.read_summary()
+    task = task_of(run, run.read_summary())
     if not data.exists():
         raise InputError(f"{data} does not exist")
     if top is not None and top < 1:
         raise InputError(f"--top must be 1 or more, not {top}")
-    scenario = load_scenario(run.path / SCENARIO, NOT_NEEDED)
-    predictor = TASK_KINDS[scenario.task].predictor
-    if predictor is None:
-        raise InputError(f"{run.path} is a run of the {scenario.task} task, which has no model for new data")
-    prediction: Prediction = pkgutil.resolve_name(predictor)(run, scenario, data, top, device)
-    return prediction
+    scenario = load_scenario(run.path / SCENARIO, NOT_NEEDED + ["algorithm="] * (not task.predicts_with_method))
+    return scenario.definition.predict(run, scenario.task_settings, data, top, device)
 
 
 def _predict(args: argparse.Namespace) -> int:
     inputs = [path.resolve() for path in (args.data, *(args.run / name for name in RUN_FILES))]
     if args.output is not None and args.output.resolve() in inputs:
         raise InputError(f"-o {args.output} would overwrite the data or the run; choose another file")
-    prediction = predict(RunFolder(args.run), args.data, args.top, DeviceRequest(args.device))
-    console.show_remarks(prediction.notes, [])
-    metrics = console.metric_rows(prediction.metrics)
+    prediction = predict(run := RunFolder(args.run), args.data, args.top, DeviceRequest(args.device))
+    console.show_remarks(prediction.notes)
+    metrics = task_of(run, run.read_summary()).metrics.rows(prediction.metrics)
     if args.output is None:
         write_csv(prediction.rows, sys.stdout)
         console.show_rows(metrics, file=sys.stderr)

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from netsim.units import TIME
-from runners.cli.command import SUCCESS, add_run_options, destination_for, new_parser
+from runners.cli.command import SUCCESS, new_parser
 from runners.cli.ranks import run_on_ranks
-from runners.scenario.files import BUNDLED, find_scenario
-from runners.scenario.loading import load_scenario
-from runners.scenario.schema import Scenario
-from runners.training.real_run import PATIENCE_S, RealRun, fitting_the_world
+from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
+from runners.training.launch import launch
+from runners.training.runtimes import PATIENCE_S, Cluster
 
 if TYPE_CHECKING:
     from netsim.backends.mpi.world import World
@@ -36,19 +35,9 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace, world: World) -> int:
     with world.agreeing_on_input():
-        path = find_scenario(args.scenario) if args.scenario else BUNDLED / "default.toml"
-        patience_s = _patience(args.stall_after)
-
-    def load(planned_steps: int | None) -> Scenario:
-        scenario = load_scenario(path, args.overrides, world.size, planned_steps)
-        return scenario if args.dry_run else fitting_the_world(scenario, str(path), world.size)
-
-    with destination_for(args, path, "mpi") as destination:
-        run = RealRun.prepare(world, load, destination if args.resume or not args.dry_run else None, args.device)
-        if run is None:
-            return SUCCESS
-        run.show_plan()
-        return SUCCESS if args.dry_run else run.train(destination, args.trace, patience_s)
+        request, cluster = request_from(args), Cluster(world, args.device, _patience(args.stall_after))
+    result = launch(request, cluster, ConsoleReporter())
+    return status_of(result) if cluster.leads else SUCCESS
 
 
 def _patience(written: str) -> float:

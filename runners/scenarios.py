@@ -9,8 +9,9 @@ from pathlib import Path
 from netsim.errors import InputError
 from runners.cli.command import SUCCESS, exit_status, new_parser
 from runners.cli.console import show_rows
-from runners.scenario.files import bundled_names, find_bundled, read_toml
+from runners.scenario.files import bundled_names, find_bundled
 from runners.storage.saving import save_text, writing
+from runners.storage.toml_files import read_toml
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -5,11 +5,11 @@ import sys
 
 from netsim.backends.mpi.launch import launched_as
 from runners.cli import console
-from runners.cli.command import SUCCESS, add_run_options, destination_for, exit_status, new_parser
-from runners.scenario.files import find_scenario
-from runners.scenario.loading import load_scenario
+from runners.cli.command import exit_status, new_parser
+from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
 from runners.tasks.devices import DeviceRequest
-from runners.training.request import Request
+from runners.training.launch import launch
+from runners.training.runtimes import Simulator
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -25,20 +25,8 @@ def _simulate(args: argparse.Namespace) -> int:
     # Not refused, since a job script may give each of its tasks a simulation of its own.
     if ranks > 1 and rank == 0:
         warning = f"each of the {ranks} ranks runs a whole simulation; for one node a rank, use `gossiplab real`"
-        console.show_remarks([], [warning])
-    path = find_scenario(args.scenario)
-    with destination_for(args, path, "sim") as destination:
-        to_resume = destination.check() if args.resume or not args.dry_run else None
-        request = Request.of(lambda planned: load_scenario(path, args.overrides, planned_steps=planned), to_resume)
-        if request is None:
-            return SUCCESS
-
-        # Imported only now, so that bad input is answered at once.
-        from runners.training.simulated_run import SimulatedRun
-
-        run = SimulatedRun(request, DeviceRequest(args.device))
-        run.show_plan()
-        return SUCCESS if args.dry_run else run.train(destination.claim(), args.trace)
+        console.show_remarks(warnings=[warning])
+    return status_of(launch(request_from(args), Simulator(DeviceRequest(args.device)), ConsoleReporter()))
 
 
 if __name__ == "__main__":

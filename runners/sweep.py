@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from netsim.cores import usable_cores
@@ -40,15 +41,14 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _sweep(args: argparse.Namespace) -> int:
-    overrides = [Override.parse(text) for text in args.overrides]
-    return run_sweep(find_scenario(args.sweep), overrides, args.out, args.jobs, args.resume, args.device, args.dry_run)[
-        0
-    ]
+    path = find_scenario(args.sweep)
+    status, _ = run_sweep(path, args.overrides, args.out, args.jobs, args.resume, args.device, args.dry_run)
+    return status
 
 
 def run_sweep(
     path: Path,
-    overrides: list[Override],
+    overrides: Sequence[Override | str],
     out: Path | None,
     jobs: int | None,
     resume: bool,
@@ -62,8 +62,8 @@ def run_sweep(
     chosen = None if dry_run else find_folder(out, default_name, resume)
 
     # Imported only now, so that bad input is answered at once.
-    from runners.plotting.study import load_study
-    from runners.plotting.tables import as_text, results_table
+    from runners.studies.study import load_study
+    from runners.studies.tables import as_text, results_table
     from runners.sweeps.checking import check_points
 
     on_gpu = check_points(sweep, device)
@@ -71,7 +71,7 @@ def run_sweep(
         {**{key: ", ".join(labels) for key, labels in sweep.axes.items()}, "runs": f"{len(sweep.points):,}"}
     )
     warnings = dict.fromkeys(warning for point in sweep.points for warning in profile_warnings(point.scenario))
-    console.show_remarks([], list(warnings)[:MOST_WARNINGS])
+    console.show_remarks(warnings=list(warnings)[:MOST_WARNINGS])
     if dry_run:
         return SUCCESS, None
     folder = SweepFolder(chosen or new_folder(default_name), sweep)
@@ -96,18 +96,18 @@ def run_sweep(
 
 
 def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
-    from runners.cli.progress import Progress
+    from runners.cli.runs import ConsoleReporter
     from runners.sweeps.schedule import run_points
 
     done = sum(map(folder.is_finished, sweep.points))
     folder.write_index()
-    progress, next_index = Progress(), 0.0
-    with progress:
+    next_index = 0.0
+    with console.Progress() as progress:
         progress.show(done, len(sweep.points))
-        for point, error in run_points(sweep.points, folder, jobs, device):
+        for point, error in run_points(sweep.points, folder, jobs, device, ConsoleReporter):
             if error is not None:
                 folder.errors[point.folder_name] = error
-                console.show_remarks([], [f"{setting_label(point.labels)} failed: {error}"])
+                console.show_remarks(warnings=[f"{setting_label(point.labels)} failed: {error}"])
             done += 1
             progress.show(done, len(sweep.points))
             if (started := time.monotonic()) > next_index:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from algorithms.consensus import Averaging
 from netsim.errors import InputError
 from netsim.hardware.network_model import PRESETS
 from netsim.topologies import TOPOLOGIES
@@ -18,7 +17,7 @@ from runners.forecasting.study import TopologyStudy
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
-from runners.storage.saving import check_picture_name
+from runners.storage.saving import check_picture_name, with_its_folder
 from runners.tasks.devices import DeviceRequest
 
 
@@ -56,9 +55,35 @@ def _run(args: argparse.Namespace) -> int:
     study = TopologyStudy(scenario, _message_bytes(args.message_size, scenario), args.tolerance)
     subject = "ranking" if args.ranking else scenario.topology.name
     figure = args.output or Path("results", f"topology-{subject}-{scenario.topology.nodes}.png")
-    (study.rank if args.ranking else study.describe)(figure)
+    if args.ranking:
+        _rank(study, figure)
+    else:
+        _describe(study, figure, args.tolerance)
     console.show_rows({"figure": str(figure)})
     return SUCCESS
+
+
+def _describe(study: TopologyStudy, figure: Path, tolerance: float) -> None:
+    from runners.forecasting.tables import graph_rows
+    from runners.plotting.topology import draw_graph
+
+    result = study.forecast()
+    console.show_rows({"topology": result.name, **study.setting(), **graph_rows(result)})
+    console.show_remarks(study.notes)
+    draw_graph(with_its_folder(figure), result, tolerance)
+
+
+def _rank(study: TopologyStudy, figure: Path) -> None:
+    from runners.forecasting.tables import ranking_table
+    from runners.plotting.topology import draw_ranking
+
+    with console.Progress() as progress:
+        results = study.rank(progress.show)
+    console.show_rows(setting := study.setting())
+    print(ranking_table(results), flush=True)
+    console.show_remarks(study.notes)
+    title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
+    draw_ranking(with_its_folder(figure), title, results)
 
 
 def _as_overrides(args: argparse.Namespace) -> Iterator[str]:
@@ -84,12 +109,7 @@ def _message_bytes(written: str | None, scenario: Scenario) -> int:
             return math.ceil(SIZE.parse(written))
         except ValueError as error:
             raise InputError(f"--message-size: {error}") from None
-    if isinstance(scenario.algorithm, Averaging):
-        # Without an Experiment, which would refuse a matrix that is worth looking at.
-        return 4 * scenario.algorithm.size
-    from runners.training.experiment import Experiment
-
-    if not (size := Experiment(scenario, DeviceRequest("cpu"), nodes_here=1).workload.model_bytes):
+    if not (size := scenario.definition(scenario.task_settings, range(1), DeviceRequest("cpu")).model_bytes):
         raise InputError(f"{scenario.algorithm.name} gossips no model; give a size, as in --message-size 1MB")
     return size
 

@@ -20,9 +20,10 @@ from matplotlib.figure import Figure
 from netsim.backends.mpi.launch import join
 from netsim.errors import InputError
 from runners import calibrate
-from runners.cli.command import add_run_options
-from runners.scenario.files import find_scenario, read_toml
+from runners.cli.runs import add_run_options
+from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
+from runners.storage.toml_files import read_toml
 from runners.sweeps.workers import Workers
 from tests.support import ROOT, sets
 

@@ -14,9 +14,10 @@ from algorithms.registry import ALGORITHMS
 from algorithms.tasks import DIFFERENTIABLE
 from netsim import gossip
 from runners.__main__ import COMMANDS
-from runners.scenario.files import BUNDLED, bundled_names, find_bundled, flatten
+from runners.scenario.files import BUNDLED, bundled_names, find_bundled
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RunFolder
+from runners.storage.toml_files import flatten
 from runners.sweeps.definition import load_sweep
 from tests.manual import PAGES, blocks, commands, commands_to_run, save_listings, small_data
 from tests.support import ROOT, mpirun, run, summary_of

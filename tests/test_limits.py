@@ -32,7 +32,7 @@ ROOM = 300_000_000
 
 def prepare(path, *overrides):
     scenario = load_scenario(path, overrides)
-    return Experiment(scenario, DeviceRequest("cpu"), scenario.topology.nodes)
+    return Experiment(scenario, DeviceRequest("cpu"))
 
 
 def read_data(path):

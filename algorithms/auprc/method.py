@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar, cast
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -34,6 +34,7 @@ S = TypeVar("S", bound=ApState)
 
 class ApMethod(Descent):
     tasks = ("binary",)
+    costless_keys: ClassVar = {"warmup_steps", "warmup_lr", "rho", "margin", "beta", "step_share"}
 
     positives_per_batch: PositiveInt = 8
     """|B|: the positives in each batch."""

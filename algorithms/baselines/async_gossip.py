@@ -41,6 +41,7 @@ class AsyncGossip(Descent):
     default_compression = None
     tolerates: ClassVar = {"erasure", "link_failure", "node_failure"}
     asynchronous = True
+    metric_directions: ClassVar = {"staleness": "min"}
 
     def check(self, mixing: Mixing) -> None:
         require_static_and_symmetric(mixing, self.name, "sgp")

@@ -3,38 +3,54 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from algorithms.base import Algorithm
-from algorithms.ppdsparse.plan import LabelTask, deal
+from algorithms.multilabel import LabelModel, LabelTraining, MultilabelMethod, Trained
+from algorithms.ppdsparse.plan import LabelTask, Plan, deal
 from algorithms.ppdsparse.schedules import Schedule, restart_queue, start_schedule
 from algorithms.ppdsparse.settings import DiSMECSettings, PPDSparseSettings
 from netsim import Communicator, gather
 
 if TYPE_CHECKING:
     from algorithms.ppdsparse.problem import Problem
-    from netsim.topologies.mixing import Mixing
-
-Arrays = tuple[np.ndarray, ...]
 
 
 class LabelState(NamedTuple):
     schedule: Schedule
-    results: tuple[Arrays, ...] = ()
+    results: tuple[tuple[np.ndarray, ...], ...] = ()
     finished: tuple[int, ...] = ()
     """The chunks that the results are of."""
     done: bool = False
 
 
-class OneVersusAll(Algorithm):
-    tasks = ("multilabel",)
-    needs_doubly_stochastic = False
-    ends_by_itself = True
-    default_compression = None
+class OneVersusAllTraining(LabelTraining):
+    def __init__(self, plan: Plan, seed: int) -> None:
+        self._plan, self._seed = plan, seed
+        self.rows, self.notes = plan.problem.describe(), []
+        if (idle := plan.nodes - len(plan.chunks)) > 0:
+            self.notes.append(f"the labels make {len(plan.chunks):,} pieces of work, so {idle:,} nodes get none")
+
+    def task(self, rank: int) -> LabelTask:
+        return LabelTask(self._seed, rank, self._plan)
+
+    def progress(self, state: LabelState) -> tuple[int, int]:
+        labels_before = self._plan.labels_before
+        return int(labels_before[-1 if state.done else state.schedule.passed]), int(labels_before[-1])
+
+    def snapshot(self, state: LabelState) -> tuple[np.ndarray, ...]:
+        return tuple(array for result in state.results for array in result)
+
+    def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained:
+        return self._plan.problem.assemble(snapshots[0])
+
+
+class OneVersusAll(MultilabelMethod):
+    costless_keys: ClassVar = {"schedule"}
 
     schedule: Literal["static", "queue"] = "static"
     """Labels are dealt out beforehand by estimated cost, or pulled from a queue on node 0, which works too.
@@ -48,6 +64,20 @@ class OneVersusAll(Algorithm):
 
     @abstractmethod
     def problem(self, features: Any, labels: Any, seed: int) -> Problem: ...
+
+    @classmethod
+    def model_type(cls) -> type[LabelModel]:
+        from algorithms.ppdsparse.model import SparseModel
+
+        return SparseModel
+
+    def prepare(self, features: Any, labels: Any, seed: int, nodes: int) -> LabelTraining:
+        problem = self.problem(features, labels, seed)
+        problem.warm_up()
+        return OneVersusAllTraining(Plan(problem, nodes, self.threads), seed)
+
+    def for_one_node(self) -> Self:
+        return self.model_copy(update={"schedule": "static"})
 
     def init(self, task: LabelTask) -> LabelState:
         return LabelState(start_schedule(self.schedule, task.plan, task.rank))
@@ -71,9 +101,6 @@ class OneVersusAll(Algorithm):
         """Node 0 ends with every node's results, and the others with none."""
         own = tuple(map(np.concatenate, zip(*state.results, strict=True)))
         return state._replace(results=tuple(filter(None, await gather(comm, own) or ())))
-
-    def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> None:
-        """There are no rounds."""
 
     def _solve(self, problem: Problem, blocks: range) -> list[tuple[Any, float]]:
         with ThreadPoolExecutor(self.threads) as pool:

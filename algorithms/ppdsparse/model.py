@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from algorithms.multilabel import LabelModel
 from netsim.compiling import cached
 from netsim.errors import InputError
 
@@ -33,13 +34,16 @@ def kernel_arrays(matrix: csr_matrix) -> Arrays:
 
 
 @dataclass(frozen=True, eq=False)
-class SparseModel:
+class SparseModel(LabelModel):
     weights: csr_matrix  # features x labels
     biases: NDArray[np.float32]
 
     @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.to_arrays().values())
+    def shape(self) -> tuple[int, int]:
+        return self.weights.shape[0], len(self.biases)
+
+    def reads_feature(self, feature: int) -> bool:
+        return bool(self.weights[feature : feature + 1].nnz)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         starts, labels, weights = kernel_arrays(self.weights)
@@ -47,7 +51,6 @@ class SparseModel:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> Self:
-        """Raises KeyError or ValueError for any others than `to_arrays` gives."""
         for name, dtype in ARRAY_TYPES.items():
             if arrays[name].dtype != dtype or arrays[name].ndim != 1 or not np.isfinite(arrays[name]).all():
                 raise ValueError(f"{name} is no finite vector of {dtype}")
@@ -63,7 +66,7 @@ class SparseModel:
         return np.asarray((self.check(features) @ self.weights).toarray() + self.biases)
 
     def top_k(self, features: Any, k: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """Each row's best min(k, labels) labels and their scores, best first. Ties go to the lower label."""
+        """Ties go to the lower label."""
         if k < 1:
             raise InputError(f"the number of labels to predict must be at least 1, not {k}")
         rows = self.check(features)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_matrix, csr_matrix
 
+from algorithms.multilabel import Trained
 from algorithms.ppdsparse.model import SparseModel, as_rows
 from netsim.errors import InputError
 
@@ -37,6 +38,7 @@ class Problem(ABC):
     """Read-only once built, so that threads and simulated nodes can share it."""
 
     blocks: list[Block]  # the most expensive first
+    stops_early = False  # on purpose, so that unconverged labels deserve no warning
 
     def __init__(self, features: Any, labels: Any) -> None:
         if features.shape[0] != labels.shape[0]:
@@ -54,6 +56,24 @@ class Problem(ABC):
     @abstractmethod
     def warm_up(self) -> None:
         """Compile or load whatever `solve` needs, so that none of it falls on the clock."""
+
+    def describe(self) -> dict[str, str]:
+        return {}
+
+    def assemble(self, gathered: tuple[np.ndarray, ...]) -> Trained:
+        """From the fields of all results, end to end."""
+        width = len(BlockResult._fields)
+        results = [BlockResult(*gathered[start : start + width]) for start in range(0, len(gathered), width)]
+        model = assemble_model(results, self.feature_count)
+        counts = np.vstack(
+            [np.c_[each.labels, each.weight_counts, each.active_rows, each.converged] for each in results]
+        )
+        _, weights, active_rows, converged = counts[counts[:, 0].argsort()].T
+        warnings = []
+        if (unconverged := np.count_nonzero(converged == 0)) and not self.stops_early:
+            warnings.append(f"{unconverged:,} labels did not converge; set data.transform, or lower algorithm.c")
+        by_label = {"nonzero_weights": weights, "active_rows": active_rows, "converged": converged}
+        return Trained(model, {"nonzero_weights": model.weights.nnz}, by_label, warnings)
 
     def rows_of(self, label: int) -> NDArray[np.int32]:
         start, end = self.label_rows.indptr[label : label + 2]

@@ -55,6 +55,7 @@ class PPDSparseProblem(Problem):
         super().__init__(features, labels)
         self.settings = settings
         self.preset = PRESETS[settings.preset]
+        self.stops_early = settings.preset == "fast"
         self.tolerance = settings.tolerance or self.preset.tolerance
         ridge, ceiling = (0, settings.c) if settings.loss == "hinge" else (0.5 / settings.c, np.inf)
         bias_share = min(1, (1 + 0.5 / settings.c) / 8)  # a small c keeps the steps short anyway
@@ -85,6 +86,9 @@ class PPDSparseProblem(Problem):
         self.slowdown = min(1 + len(self.original_features) / FEATURES_TO_DOUBLE, MAX_SLOWDOWN)
         self.blocks = [Block(group, self.estimate_cost(group)) for group in self.group_labels(LANES)]
         self.idle_workspaces: deque[Workspace] = deque()  # as many as there were solves at once
+
+    def describe(self) -> dict[str, str]:
+        return {"search": self.search}
 
     def estimate_cost(self, labels: NDArray[np.int32]) -> float:
         """Active sets grow more slowly than the positives do, and most sweeps stop short of their limit."""

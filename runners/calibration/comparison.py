@@ -79,8 +79,6 @@ class Comparison(NamedTuple):
                 causes.append("the real run has native_all_reduce: MPI sums in its own order, so the last bits differ")
             if self.simulated.settings.get("batch_nodes"):
                 causes.append("the simulated run has batch_nodes, which changes the last bits")
-            if "staleness" in self.real.summary["metrics"]:
-                causes.append("an asynchronous method's numbers depend on timing")
             if any(run.summary.get("device", "cpu") != "cpu" for run in self):
                 causes.append("a run used a GPU, whose results need not be the same to the last bit")
             simulated, real = (run.summary.get("versions", {}) for run in self)
@@ -89,8 +87,8 @@ class Comparison(NamedTuple):
                 for name, version in simulated.items()
                 if real.get(name, version) != version
             ]
-        if not self.agrees_on("bytes_sent") and self.real.settings.get("algorithm.schedule") == "queue":
-            causes.append("under the queue, who solves which labels depends on timing, and so do the bytes")
+        if self.real.summary.get("asynchronous") and not all(map(self.agrees_on, ["model_sha256", "bytes_sent"])):
+            causes.append("the method is asynchronous, so what it sends and receives depends on timing")
         return causes
 
     def mixed_clocks(self) -> list[str]:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from algorithms.ppdsparse.method import OneVersusAll
 from netsim.backends.mpi.communicator import MpiCommunicator, complete
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
@@ -40,7 +39,7 @@ class _Meter(View):
 
 def measure_compute(experiment: Experiment, world: World, prober: Prober, budget_s: float) -> dict[str, Any]:
     """Keys of [compute]. Takes about `budget_s`, but at least a few steps."""
-    algorithm, wire = experiment.scenario.algorithm, Wire(experiment.workload.device)
+    algorithm, wire = experiment.scenario.algorithm, Wire(experiment.task.device)
     alone = MpiCommunicator(world.alone, TOPOLOGIES["ring"](nodes=1).mixing(seed=0), wire, False)
     meter = _Meter(alone)
     # Steps of one size get a time. Those of a method that ends by itself vary, and get a speed.
@@ -69,7 +68,7 @@ def measure_compute(experiment: Experiment, world: World, prober: Prober, budget
     usual, slowdown = fit_nodes(seconds, charged, alike=world.oversubscribed)
     if in_step and usual:
         # Nodes that wait for each other start each step with cold caches, and go at the pace of its unluckiest.
-        period = getattr(algorithm, "period", 1)
+        period = algorithm.get_period()
         together = prober.time_in_step(lambda: take(period), budget_s * 6 / 8) / period
         each = charged / taken * [usual * slowdown.get(str(rank), 1) for rank in range(world.size)]
         usual *= max(1, together / each.max())
@@ -81,10 +80,7 @@ def measure_compute(experiment: Experiment, world: World, prober: Prober, budget
 
 def _endless_steps(experiment: Experiment, comm: View, rank: int, prober: Prober) -> Iterator[None]:
     """Yields after each step, and starts again where the run would end."""
-    algorithm = experiment.scenario.algorithm
-    if isinstance(algorithm, OneVersusAll):
-        # The queue needs the other nodes.
-        algorithm = algorithm.model_copy(update={"schedule": "static"})
+    algorithm = experiment.scenario.algorithm.for_one_node()
     experiment = copy.copy(experiment)
     experiment.scenario = experiment.scenario.model_copy(update={"algorithm": algorithm, "faults": Faults()})
     while True:

@@ -9,7 +9,6 @@ from importlib.metadata import version
 from typing import Any
 
 from netsim.backends.mpi.world import World
-from runners.cli import console
 
 LEAST_CORE_SHARE = 0.8
 
@@ -48,11 +47,13 @@ def machine_warnings(world: World) -> list[str]:
 
 
 @contextmanager
-def watching_for_others(world: World) -> Iterator[None]:
-    """Warns if other programs took the ranks' cores during the block. A rank with a core of its own never sleeps."""
+def watching_for_others(world: World) -> Iterator[list[str]]:
+    """Gets a warning if other programs took the ranks' cores during the block. A rank with its own never sleeps."""
     wall, own = time.perf_counter(), time.process_time()
-    yield
+    warnings: list[str] = []
+    yield warnings
     share = min(world.comm.allgather((time.process_time() - own) / (time.perf_counter() - wall)))
-    if world.rank == 0 and not world.oversubscribed and share < LEAST_CORE_SHARE:
-        warning = f"a rank had its core for only {share:.0%} of the time; calibrate again when the machine is idle"
-        console.show_remarks([], [warning])
+    if not world.oversubscribed and share < LEAST_CORE_SHARE:
+        warnings.append(
+            f"a rank had its core for only {share:.0%} of the time; calibrate again when the machine is idle"
+        )

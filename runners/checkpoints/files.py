@@ -31,7 +31,7 @@ class CheckpointHeader(Record):
 
 
 class Checkpoint(NamedTuple):
-    about: CheckpointHeader
+    header: CheckpointHeader
     metrics: bytes
     nodes: list[Any]
     """Each node's packed bytes."""
@@ -40,12 +40,12 @@ class Checkpoint(NamedTuple):
     def read(cls, path: Path) -> "Checkpoint":
         record, parts = read_archive(path)
         with decoding(path):
-            about = CheckpointHeader.model_validate(record)
-            nodes = by_rank(parts, about.settings["topology"]["nodes"])
-            if max(_check_node(skim(packed), rank, len(nodes)) for rank, packed in enumerate(nodes)) != about.step:
+            header = CheckpointHeader.model_validate(record)
+            nodes = by_rank(parts, header.settings["topology"]["nodes"])
+            if max(_check_node(skim(packed), rank, len(nodes)) for rank, packed in enumerate(nodes)) != header.step:
                 raise ValueError("the nodes are at another step")
             parts[METRICS].decode()
-            return cls(about, parts[METRICS], nodes)
+            return cls(header, parts[METRICS], nodes)
 
     def take_nodes(self) -> dict[int, bytes]:
         """Hands them over by rank, so that their memory is freed as they are unpacked."""
@@ -54,10 +54,10 @@ class Checkpoint(NamedTuple):
         return nodes
 
     def write(self, run: Path) -> Path:
-        path = path_of(run, self.about.step)
+        path = path_of(run, self.header.step)
         with writing(path):
             path.parent.mkdir(exist_ok=True)
-        write_archive(path, self.about.model_dump(), [(METRICS, self.metrics), *node_parts(self.nodes)])
+        write_archive(path, self.header.model_dump(), [(METRICS, self.metrics), *node_parts(self.nodes)])
         return path
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from netsim.errors import InputError
 from runners.checkpoints.files import Checkpoint, newest_first
-from runners.cli import console
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.schema import Scenario
 from runners.storage.records import DamagedError
@@ -17,6 +16,7 @@ START_AGAIN = "start again with --overwrite in place of --resume"
 class EarlierRun:
     folder: RunFolder
     checkpoint: Checkpoint | None
+    warnings: list[str]
 
     @classmethod
     def read(cls, folder: RunFolder) -> "EarlierRun":
@@ -27,24 +27,23 @@ class EarlierRun:
             except DamagedError as error:
                 damaged.append(str(error))
             else:
-                console.show_remarks([], [f"{problem}; using the earlier {path.name}" for problem in damaged])
-                return cls(folder, checkpoint)
+                return cls(folder, checkpoint, [f"{problem}; using the earlier {path.name}" for problem in damaged])
         if damaged:
             raise DamagedError(f"{' and '.join(damaged)}, and there is no earlier checkpoint; {START_AGAIN}")
-        return cls(folder, None)
+        return cls(folder, None, [])
 
     @property
     def planned_steps(self) -> int | None:
         if self.checkpoint is not None:
-            return self.checkpoint.about.planned_steps
+            return self.checkpoint.header.planned_steps
         before = self.folder.read_fingerprint()
         return None if before is None else before.get("steps")
 
     def leaves_work_for(self, scenario: Scenario, fingerprints: Fingerprints) -> bool:
         """Refuses a scenario under which the run so far would have gone otherwise."""
-        path, step = self.folder.path, 0 if self.checkpoint is None else self.checkpoint.about.step
+        path, step = self.folder.path, 0 if self.checkpoint is None else self.checkpoint.header.step
         if self.checkpoint is not None:
-            changed = fingerprints.changes(self.checkpoint.about.settings, scenario, step)
+            changed = fingerprints.changes(self.checkpoint.header.settings, scenario, step)
         elif (before := self.folder.read_fingerprint()) is not None:
             changed = fingerprints.changes(before, scenario)
         elif any((path / name).exists() for name in RUN_FILES):
@@ -59,7 +58,8 @@ class EarlierRun:
         summary = self.folder.read_summary() if (path / SUMMARY).exists() else {}
         if summary.get("status") == "diverged":
             if self.checkpoint is None:
-                raise InputError(f"{path} diverged, and would again; lower algorithm.lr, and {START_AGAIN}")
+                mend = scenario.algorithm.divergence_mend
+                raise InputError(f"{path} diverged, and would again; {mend}, and {START_AGAIN}")
             # Its checkpoint is from before that, and a drop of the learning rate ahead may yet save it.
             summary = {}
         if scenario.steps is not None and scenario.steps < (reached := summary.get("steps", step)):
@@ -67,14 +67,14 @@ class EarlierRun:
         if not summary:
             return True
         if scenario.steps in (None, summary["steps"]):
-            console.show_remarks([f"{path} is finished already" + "; more `steps` extend it" * bool(step)], [])
             return False
         if self.checkpoint is None:
             raise InputError(f"{path} is finished and has kept no checkpoint to go on from; {START_AGAIN}")
         return True
 
-    def describe(self) -> dict[str, str]:
+    def describe(self, asynchronous: bool) -> dict[str, str]:
         """A row for the plan."""
         if self.checkpoint is None:
             return {"resuming": f"from the beginning, as {self.folder.path} holds no checkpoint"}
-        return {"resuming": f"from step {self.checkpoint.about.step:,} in {self.folder.path}"}
+        warm = "; a warm restart, as the messages that were in flight are lost" * asynchronous
+        return {"resuming": f"from step {self.checkpoint.header.step:,} in {self.folder.path}{warm}"}

@@ -1,10 +1,8 @@
-"""Writes a run's checkpoints. One that cannot be written costs a warning, and never the run or the one before."""
+"""Writes a run's checkpoints. One that cannot be written never costs the one before."""
 
 from typing import Any
 
-from netsim.errors import InputError
 from runners.checkpoints.files import Checkpoint, CheckpointHeader, newest_first, path_of
-from runners.cli import console
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.schema import Scenario
 from runners.storage.results import METRICS, RunFolder
@@ -37,7 +35,7 @@ class Saver:
         return f"`--resume --out {self._folder.path}` goes on from the checkpoint of step {self.saved_step:,}"
 
     def save(self, step: int, time_s: float, nodes: list[Any]) -> None:
-        about = CheckpointHeader(
+        header = CheckpointHeader(
             step=step,
             evaluated_step=self.evaluated_step,
             time_s=time_s,
@@ -46,16 +44,9 @@ class Saver:
             settings=self._fingerprints.of(self._scenario, step),
             resumed=self.resumed,
         )
-        try:
-            newest = Checkpoint(about, (self._folder.path / METRICS).read_bytes(), nodes).write(self._folder.path)
-        except InputError as error:
-            self.pass_over(step, str(error))
-            return
+        newest = Checkpoint(header, (self._folder.path / METRICS).read_bytes(), nodes).write(self._folder.path)
         if step != self.saved_step:
             before = None if self.saved_step is None else path_of(self._folder.path, self.saved_step)
             for path in set(newest_first(self._folder.path)) - {newest, before}:
                 path.unlink(missing_ok=True)
         self.saved_step = step
-
-    def pass_over(self, step: int, reason: str) -> None:
-        console.show_remarks([], [f"step {step:,} was not saved: {reason}; {self.advice}"])

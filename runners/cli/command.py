@@ -5,13 +5,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import get_args
 
 from netsim.errors import DeadlockError, InputError
 from runners.cli.console import show_error
 from runners.common.user_code import user_traceback
-from runners.storage.destination import Destination
 from runners.tasks.devices import DeviceKind
 
 SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
@@ -33,24 +31,6 @@ def add_set_option(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help='override a key, as in topology.nodes=16 or network.latency="20 ms"; KEY= removes it',
     )
-
-
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    add_set_option(parser)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="the result folder (default: a new one in results/)")
-    parser.add_argument("--overwrite", action="store_true", help="replace the run that --out already holds")
-    parser.add_argument(
-        "--resume",
-        action="store_true",
-        help="go on from the newest checkpoint in --out, or of the last run",
-    )
-    parser.add_argument("--dry-run", action="store_true", help="check and describe the run, but train nothing")
-    parser.add_argument("--trace", action="store_true", help="also write trace.json, each node's use of its time")
-    add_device_option(parser)
-
-
-def destination_for(args: argparse.Namespace, scenario: Path, backend: str) -> Destination:
-    return Destination(args.out, scenario, backend, args.overwrite, args.resume)
 
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:

@@ -1,17 +1,11 @@
-"""What the commands print. Results go to standard output; notes, warnings and errors to standard error."""
-
-from __future__ import annotations
+"""What the commands print. Results go to standard output; notes, warnings, errors and progress to standard error."""
 
 import sys
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+import time
+from collections.abc import Mapping, Sequence
+from typing import Self, TextIO
 
-from runners.common.formatting import format_bytes, format_metric, format_seconds, metric_label
-from runners.common.user_code import short_name
-
-if TYPE_CHECKING:
-    from runners.training.experiment import Experiment
+QUIET_FOR_S = 15
 
 
 def show_rows(rows: Mapping[str, str], file: TextIO | None = None) -> None:
@@ -20,11 +14,7 @@ def show_rows(rows: Mapping[str, str], file: TextIO | None = None) -> None:
         print("".join(f"{label:<{width}}  {text}\n" for label, text in rows.items()), file=file, flush=True)
 
 
-def metric_rows(metrics: Mapping[str, float | None]) -> dict[str, str]:
-    return {metric_label(name): format_metric(name, value) for name, value in metrics.items()}
-
-
-def show_remarks(notes: list[str], warnings: list[str]) -> None:
+def show_remarks(notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
     for kind, remarks in ("note", notes), ("warning", warnings):
         for remark in remarks:
             print(f"{kind}: {remark}", file=sys.stderr, flush=True)
@@ -34,49 +24,39 @@ def show_error(message: str) -> None:
     print(f"error: {message}", file=sys.stderr, flush=True)
 
 
-def show_plan(experiment: Experiment, setting: Mapping[str, str]) -> None:
-    scenario, workload = experiment.scenario, experiment.workload
-    round_bytes, steps = experiment.bytes_per_round, f", {scenario.steps:,} steps" if scenario.steps else ""
-    conditions = {"compression": scenario.compression.name, "faults": ", ".join(scenario.faults.asked()) or "none"}
-    show_rows(
-        {
-            "algorithm": short_name(scenario.algorithm.name) + steps,
-            "nodes": f"{scenario.topology.nodes:,} ({scenario.topology.name})",
-            **({} if round_bytes is None else _round_rows(experiment.mixing.spectral_gap, round_bytes)),
-            **{label: text for label, text in conditions.items() if text != "none"},
-            **workload.describe(),
-            **setting,
-        }
-    )
-    show_remarks(experiment.notes, experiment.warnings)
+class Progress:
+    """A bar on a terminal. Elsewhere, as in a log or under mpirun, a line now and then."""
 
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
 
-def show_summary(summary: Mapping[str, Any], folder: Path) -> None:
-    show_rows(
-        {
-            **metric_rows(summary["metrics"]),
-            **metric_rows(summary["extras"]),
-            "steps": f"{summary['steps']:,}",
-            "simulated time" if summary["backend"] == "sim" else "wall time": format_seconds(summary["time_s"]),
-            "sent": f"{format_bytes(summary['bytes_sent'])} in {summary['messages_sent']:,} messages",
-            **_account_rows(summary),
-            "model sha256": summary["model_sha256"],
-            "results": str(folder),
-        }
-    )
+        self.status = ""
+        self._last_line = time.monotonic()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._on_terminal = sys.stderr.isatty()
 
+    def __enter__(self) -> Self:
+        if self._on_terminal:
+            self._bar.start()
+        return self
 
-def _round_rows(gap: float, round_bytes: float) -> dict[str, str]:
-    return {"spectral gap": f"{gap:.5g}", "bytes a round": f"{round_bytes:,.0f}"}
+    def __exit__(self, *_: object) -> None:
+        if self._on_terminal:
+            self._bar.stop()
 
-
-def _account_rows(summary: Mapping[str, Any]) -> dict[str, str]:
-    rows = {}
-    if shares := summary["time_shares"]:
-        rows["nodes' time"] = ", ".join(f"{share:.0%} {activity}" for activity, share in shares.items())
-    if link := summary["busiest_link"]:
-        use = "" if link["utilisation"] is None else f", {link['utilisation']:.0%} of its capacity"
-        rows["busiest link"] = f"{link['name']}: {format_bytes(link['bytes'])}{use}"
-    if summary["bytes_resent"]:
-        rows["lost and sent again"] = format_bytes(summary["bytes_resent"])
-    return rows
+    def show(self, done: int, total: int | None, status: str = "") -> None:
+        self.status = status or self.status
+        if self._on_terminal:
+            self._bar.update(self._task, completed=done, total=total, description=self.status)
+        elif time.monotonic() - self._last_line > QUIET_FOR_S:
+            self._last_line = time.monotonic()
+            print(f"{done:,}/{total:,}  {self.status}".rstrip(), file=sys.stderr, flush=True)

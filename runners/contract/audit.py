@@ -13,7 +13,6 @@ from runners.scenario.schema import Scenario
 from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from runners.training.node import Node
-from runners.training.simulated_run import Hardware
 
 
 class Audit:
@@ -24,8 +23,8 @@ class Audit:
         self.first_change: int | None = None
         """The first step that changed the state that it was given."""
         self.unsavable: str | None = None
-        self._experiment = Experiment(scenario, DeviceRequest("cpu"), scenario.topology.nodes)
-        Simulation(*Hardware.of(scenario, self._experiment.mixing)).run(self._run_node)
+        self._experiment = Experiment(scenario, DeviceRequest("cpu"))
+        Simulation(*self._experiment.hardware()).run(self._run_node)
 
     async def _run_node(self, comm: Communicator) -> None:
         scenario, node = self._experiment.scenario, Node(self._experiment, comm.rank)

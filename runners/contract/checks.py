@@ -14,11 +14,12 @@ from pathlib import Path
 from netsim import InputError
 from runners.checkpoints.files import newest_first
 from runners.contract.audit import Audit
-from runners.scenario.schema import Scenario
+from runners.scenario.loading import load_scenario
 from runners.storage.results import METRICS, SCENARIO, SUMMARY, RunFolder
 from runners.tasks.devices import DeviceRequest
-from runners.training.request import Request
-from runners.training.simulated_run import SimulatedRun
+from runners.training.launch import RunRequest, launch
+from runners.training.reporter import Reporter
+from runners.training.runtimes import Simulator
 
 CPU = DeviceRequest("cpu")
 UNEVEN = [
@@ -34,10 +35,10 @@ class Skip(Exception):
 
 
 class Contract:
-    def __init__(self, load: Callable[..., Scenario], folder: Path) -> None:
-        """`load` gives the scenario with further overrides. The runs go into `folder`."""
-        self._load, self._folders = load, (folder / f"run-{number}" for number in itertools.count())
-        self._scenario = load()
+    def __init__(self, request: RunRequest, folder: Path) -> None:
+        """The runs are variations of the request, and go into `folder`."""
+        self._request, self._folders = request, (folder / f"run-{number}" for number in itertools.count())
+        self._scenario = load_scenario(request.scenario, request.overrides)
         self._algorithm = self._scenario.algorithm
 
     def checks(self) -> dict[str, Callable[[], str | None]]:
@@ -56,7 +57,7 @@ class Contract:
     def _stays_finite(self) -> str | None:
         for run in self._usual, self._run('topology={kind="ring", nodes=1}', "faults="):
             if (step := run.read_summary()["diverged_at_step"]) is not None:
-                return f"it diverges at step {step}; try --set algorithm.lr=..."
+                return f"it diverges at step {step}; {self._algorithm.divergence_mend}"
         return None
 
     def _repeats_itself(self) -> str | None:
@@ -166,11 +167,10 @@ class Contract:
 
     def _run(self, *overrides: str, resuming: RunFolder | None = None) -> RunFolder:
         folder = resuming or RunFolder(next(self._folders))
-        folder.path.mkdir(exist_ok=True)
+        request = self._request._replace(overrides=[*self._request.overrides, *overrides], out=folder.path)
+        # The method's own prints would bury the verdicts.
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            request = Request.of(lambda _: self._load(*overrides), resuming)
-            assert request is not None
-            SimulatedRun(request, CPU).train(folder)
+            launch(request._replace(resume=resuming is not None), Simulator(CPU), Reporter())
         return folder
 
 

@@ -5,7 +5,6 @@ Consensus is reached when the distance from the mean has shrunk to a share, the 
 
 import itertools
 import math
-from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -18,6 +17,7 @@ from netsim.hardware.compute_model import Processor
 from netsim.seeding import random_stream
 from netsim.topologies.mixing import Mixing
 from netsim.topologies.spectrum import ROUNDING
+from runners.studies.forecasts import Decay, Forecast
 
 # Budgets that keep a forecast short on large graphs.
 MOST_MULTIPLICATIONS = 10**9
@@ -27,33 +27,6 @@ MOST_NODES_FOR_DIAMETER = 2048
 PROBES = 128
 # The decay has settled when its rate is this near to the spectrum's, relatively.
 SETTLED = 0.002
-
-
-class Decay(NamedTuple):
-    distances: list[float]
-    """After 0, 1, 2, ... rounds from random values, as shares of the first. It may end above the tolerance."""
-    rounds: float
-    """To the tolerance; infinite if that is never reached."""
-    is_upper_bound: bool
-
-
-class Forecast(NamedTuple):
-    name: str
-    mixing: Mixing
-    decay: Decay
-    bytes_a_round: float
-    seconds_a_round: float
-
-    @property
-    def seconds(self) -> float:
-        return self._total(self.seconds_a_round)
-
-    @property
-    def bytes(self) -> float:
-        return self._total(self.bytes_a_round)
-
-    def _total(self, each_round: float) -> float:
-        return math.inf if math.isinf(self.decay.rounds) else self.decay.rounds * each_round
 
 
 def forecast(

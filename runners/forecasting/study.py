@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,14 +11,12 @@ from pydantic import ValidationError
 from netsim.topologies import TOPOLOGIES, Topology
 from netsim.topologies.from_files import FromFile, GraphFromFile
 from netsim.topologies.scheduled import Scheduled
-from runners.cli import console
-from runners.common.formatting import format_bytes, format_seconds
+from runners.common.formatting import format_bytes
 from runners.scenario.schema import Scenario
-from runners.storage.saving import with_its_folder
 
 if TYPE_CHECKING:
     from netsim.topologies.mixing import Mixing
-    from runners.forecasting.forecast import Forecast
+    from runners.studies.forecasts import Forecast
 
 # Timing a graph takes one simulated period at least, and a ranking should not wait minutes for one.
 MOST_MESSAGES_RANKED = 300_000
@@ -32,47 +29,32 @@ class TopologyStudy:
         self._tolerance = tolerance
         self._notes: list[str] = []
 
-    def describe(self, figure: Path) -> None:
-        from runners.forecasting.tables import graph_rows
-        from runners.plotting.topology import draw_graph
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(self._notes))
 
+    def forecast(self) -> Forecast:
         topology = self._scenario.topology
-        result = self._forecast(topology, topology.mixing(self._scenario.seed))
-        self._notes[:0] = result.mixing.notes
-        console.show_rows({"topology": result.name, **self._setting(), **graph_rows(result)})
-        self._show_notes()
-        title = f"{result.name}, K = {topology.nodes:,}: spectral gap {result.mixing.spectral_gap:.4g}"
-        if result.mixing.period > 1:
-            title += f" over {result.mixing.period} rounds"
-        if math.isfinite(result.seconds):
-            title += f", consensus in {'at most ' * result.decay.is_upper_bound}{format_seconds(result.seconds)}"
-        draw_graph(with_its_folder(figure), title, result, self._tolerance)
+        mixing = topology.mixing(self._scenario.seed)
+        self._notes += mixing.notes
+        return self._forecast(topology, mixing)
 
-    def rank(self, figure: Path) -> None:
-        from runners.cli.progress import Progress
-        from runners.forecasting.tables import ranking_table
-        from runners.plotting.topology import draw_ranking
-
-        results, candidates, progress = [], list(self._candidates()), Progress()
-        with progress:
-            for done, topology in enumerate(candidates):
-                progress.status = topology.name
-                progress.show(done, len(candidates))
-                mixing = topology.mixing(self._scenario.seed)
-                if mixing.messages_per_round * mixing.period > MOST_MESSAGES_RANKED:
-                    self._notes.append(f"{topology.name} is left out, being slow to time; try --kind {topology.name}")
-                else:
-                    results.append(self._forecast(topology, mixing))
+    def rank(self, advance: Callable[[int, int, str], None]) -> list[Forecast]:
+        """`advance` hears how many of how many are done, and which is next."""
+        results, candidates = [], list(self._candidates())
+        for done, topology in enumerate(candidates):
+            advance(done, len(candidates), topology.name)
+            mixing = topology.mixing(self._scenario.seed)
+            if mixing.messages_per_round * mixing.period > MOST_MESSAGES_RANKED:
+                self._notes.append(f"{topology.name} is left out, being slow to time; try --kind {topology.name}")
+            else:
+                results.append(self._forecast(topology, mixing))
         # Times that differ only by rounding tie, and the cheaper graph goes first.
         results.sort(key=lambda result: (float(f"{result.seconds:.9g}"), result.bytes))
         network = self._scenario.network
         if network.fabric == "topology" and network.uplink is None:
             self._notes.append("each edge has a link of its own, which favours dense graphs; set network.uplink")
-        console.show_rows(setting := self._setting())
-        print(ranking_table(results), flush=True)
-        self._show_notes()
-        title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
-        draw_ranking(with_its_folder(figure), title, results)
+        return results
 
     def _candidates(self) -> Iterator[Topology]:
         """The scenario's own topology, and every other kind with its defaults and the scenario's weights."""
@@ -99,7 +81,7 @@ class TopologyStudy:
         name = topology.path.name if isinstance(topology, FromFile) else topology.name
         return forecast(name, mixing, network, processors, self._message_bytes, self._tolerance)
 
-    def _setting(self) -> dict[str, str]:
+    def setting(self) -> dict[str, str]:
         network = self._scenario.network.model_dump(mode="json", exclude_none=True)
         fabric = "a link for each edge" if network["fabric"] == "topology" else Path(network["fabric"]).name
         limits = [f"{key} {network[key]}" for key in ("uplink", "downlink") if key in network]
@@ -114,6 +96,3 @@ class TopologyStudy:
             "message": format_bytes(self._message_bytes),
             "consensus": f"{self._tolerance:g} of the first distance from the mean",
         }
-
-    def _show_notes(self) -> None:
-        console.show_remarks(list(dict.fromkeys(self._notes)), [])

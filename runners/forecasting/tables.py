@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 
 from runners.common.formatting import format_bytes, format_seconds
-from runners.forecasting.forecast import Forecast, diameter, peers_a_round
+from runners.forecasting.forecast import diameter, peers_a_round
+from runners.studies.forecasts import Forecast
 
 
 def graph_rows(result: Forecast) -> dict[str, str]:

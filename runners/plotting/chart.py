@@ -11,11 +11,10 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from runners.plotting.study import Group, Study, describe
 from runners.plotting.style import COLOURS, STYLE
 from runners.storage.saving import replacing
+from runners.studies.study import Group, Study, describe
 
 COLUMN_INCHES, PAGE_INCHES, PANEL_HEIGHT_INCHES, LINE_INCHES = 3.4, 7.0, 2.3, 0.15
 CHARACTERS_AN_INCH = 15
@@ -85,15 +84,3 @@ def looks(groups: list[Group], keys: list[str]) -> list[dict[str, Any]]:
 def legend_entry(name: str, *remarks: str) -> str:
     said = ", ".join(filter(None, remarks))
     return f"{name} ({said})" if name and said else name or said
-
-
-def use_log_scale(panel: Axes, which: str) -> None:
-    """With plain numbers at the ticks, and enough of them where the range is narrow."""
-    # Masked, or the line from a start at zero would run flat across the whole axis.
-    (panel.set_xscale if which == "x" else panel.set_yscale)("log", nonpositive="mask")
-    axis = panel.xaxis if which == "x" else panel.yaxis
-    low, high = axis.get_view_interval()
-    if high / low < 1e5:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 100 else (1,)))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-        axis.set_minor_formatter(NullFormatter())

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netsim.errors import InputError, suggest
-from runners.common.formatting import VANISHING, number_label
 from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_ranking
 from runners.plotting.curves import draw_curves
 from runners.plotting.run_figures import COST_COLUMNS
-from runners.plotting.study import NODES, TASK, Study
 from runners.plotting.style import COLOURS
 from runners.plotting.winner_map import draw_winner_map
+from runners.studies.study import NODES, TASK, Study
 
 COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
 SHORT_NAMES = COST_NAMES | {"gap": "spectral_gap", "steps": "steps"}
@@ -73,7 +72,9 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
         charts.append(_ranking(study, _cost(study) if has_costs else study.metrics[0], by))
     if _has_curves(study) or not study.factors:
         charts += [_curves(study, [cost], study.metrics[0], by) for cost in COST_COLUMNS]
-    charts += [_curves(study, ["step"], metric, by) for metric in study.metrics[1:] if metric in VANISHING]
+    charts += [
+        _curves(study, ["step"], metric, by) for metric in study.metrics[1:] if study.definitions[metric].vanishes
+    ]
     if len({summary["spectral_gap"] for summary in study.summaries}) > 1 and _has_curves(study):
         numbers = ["time_s_to_target", "bytes_to_target"] if has_costs else study.metrics[:1]
         charts += [_against_number(study, "spectral_gap", number, by) for number in numbers]
@@ -88,7 +89,7 @@ def _curves(study: Study, costs: Sequence[str], metric: str, by: list[str]) -> C
     study, keys = _narrow(study, by)
     names = [name for name, cost in COST_NAMES.items() if cost in costs]
     draw = partial(draw_curves, study=study, costs=costs, metric=metric, keys=keys)
-    return Chart(f"{metric}_by_{'_'.join(names)}", f"{number_label(metric)} against {number_label(costs[0])}", draw)
+    return Chart(f"{metric}_by_{'_'.join(names)}", f"{study.label_of(metric)} against {study.label_of(costs[0])}", draw)
 
 
 def _ranking(study: Study, number: str, by: list[str]) -> Chart:
@@ -98,14 +99,14 @@ def _ranking(study: Study, number: str, by: list[str]) -> Chart:
             study = study if key in by else _hold(study, key)
     study, keys = _narrow(study, by, lines=MOST_LINES, most=MOST_RANKED)
     return Chart(
-        number, f"{number_label(number)}, best first", partial(draw_ranking, study=study, number=number, keys=keys)
+        number, f"{study.label_of(number)}, best first", partial(draw_ranking, study=study, number=number, keys=keys)
     )
 
 
 def _against_number(study: Study, x: str, number: str, by: list[str]) -> Chart:
     study, keys = _narrow(study, by)
     draw = partial(draw_against_number, study=study, x=x, number=number, keys=keys)
-    return Chart(f"{number}_by_{x}", f"{number_label(number)} against {number_label(x)}", draw)
+    return Chart(f"{number}_by_{x}", f"{study.label_of(number)} against {study.label_of(x)}", draw)
 
 
 def _against_setting(study: Study, key: str, number: str, by: list[str]) -> Chart:
@@ -115,7 +116,7 @@ def _against_setting(study: Study, key: str, number: str, by: list[str]) -> Char
         )
     study, keys = _narrow(study, by, along=[key])
     draw = partial(draw_against_setting, study=study, x=key, number=number, keys=keys)
-    return Chart(f"{number}_by_{key.replace('.', '_')}", f"{number_label(number)} against {key}", draw)
+    return Chart(f"{number}_by_{key.replace('.', '_')}", f"{study.label_of(number)} against {key}", draw)
 
 
 def _winner_map(study: Study, x: str, y: str, by: list[str]) -> Chart:

@@ -8,11 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from runners.common.formatting import SHRINKING, number_label, unit_of
-from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain, use_log_scale
-from runners.plotting.study import NODES, Group, Study
-from runners.plotting.style import COLOURS
-from runners.sweeps.target import COSTS_TO_TARGET
+from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain
+from runners.plotting.style import COLOURS, use_log_scale
+from runners.studies.outcomes import COSTS_TO_TARGET
+from runners.studies.study import NODES, Group, Study
 
 # Values that span more than this factor get a logarithmic axis.
 WIDEST_LINEAR = 8
@@ -22,7 +21,7 @@ HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white"}
 
 def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None:
     """Each setting on a line of its own, the best on top."""
-    sign = -1 if number in study.metrics and number not in SHRINKING else 1
+    sign = -1 if study.definitions[number].direction == "max" else 1
     groups = sorted(study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(group, number)[0], nan=np.inf))
     names = [textwrap.fill(group.name(keys), NAME_CHARACTERS) for group in groups]
     row_inches = LINE_INCHES * (0.4 + 0.8 * max(name.count("\n") + 1 for name in names))
@@ -35,7 +34,7 @@ def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None
                 side = panel.get_yaxis_transform()
                 panel.text(0.99, place, remark, transform=side, ha="right", va="center", color="0.4", size="small")
         panel.set_yticks(range(len(groups)), list(map(plain, names)))
-        panel.set(ylim=(len(groups) - 0.5, -0.5), xlabel=number_label(number))
+        panel.set(ylim=(len(groups) - 0.5, -0.5), xlabel=plain(study.label_of(number)))
         _scale(panel, "x", [_spread(group, number)[0] for group in groups])
 
 
@@ -49,8 +48,8 @@ def draw_against_number(path: Path, study: Study, x: str, number: str, keys: lis
             _draw_points(panel, [_spread(group, x)[0]], [group], number, look)
             drawn.legend[legend_entry(group.name(keys), _remarks(group, number))] = Line2D([], [], **look)
         panel.set(
-            xlabel=number_label(x) + " (over a period, if the graph varies)" * (x == "spectral_gap"),
-            ylabel=number_label(number),
+            xlabel=plain(study.label_of(x)) + " (over a period, if the graph varies)" * (x == "spectral_gap"),
+            ylabel=plain(study.label_of(number)),
         )
         for which, name in ("x", x), ("y", number):
             _scale(panel, which, [_spread(group, name)[0] for group in groups])
@@ -89,7 +88,7 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
         ticks = ticks[:: -(-len(ticks) // room)]
         panel.set_xticks([positions[label] for label in ticks], list(map(plain, ticks)))
         panel.set_xticks([], minor=True)
-        panel.set(xlabel=x.rpartition(".")[2], ylabel=number_label(number))
+        panel.set(xlabel=x.rpartition(".")[2], ylabel=plain(study.label_of(number)))
 
 
 def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str, look: dict[str, Any]) -> None:
@@ -104,7 +103,7 @@ def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str,
 
 def _spread(group: Group, number: str) -> tuple[float, np.ndarray]:
     """The mean over the seeds that have the number, and how far their range reaches below and above it."""
-    values = group.values(number) / unit_of(number)
+    values = group.values(number) / max(run.outcome.metrics[number].divisor for run in group.runs)
     known = values[~np.isnan(values)]
     if len(known) == 0:
         return np.nan, np.zeros((2, 1))
@@ -119,7 +118,7 @@ def _remarks(group: Group, number: str) -> str:
 
 
 def _title(study: Study, number: str) -> str:
-    return f"Target: {study.target}" if number in COSTS_TO_TARGET else ""
+    return f"Target: {study.goal}" if number in COSTS_TO_TARGET else ""
 
 
 def _scale(panel: Axes, which: str, values: list[float]) -> None:

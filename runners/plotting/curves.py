@@ -1,5 +1,6 @@
 """A metric over the course of the runs, against steps, time or MB sent."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from runners.common.formatting import VANISHING, metric_label, unit_of
-from runners.plotting.chart import Frame, frame, legend_entry, looks, use_log_scale
+from runners.plotting.chart import Frame, frame, legend_entry, looks, plain
 from runners.plotting.run_figures import cost_label
-from runners.plotting.study import Group, Study
-from runners.plotting.theory import THEORIES
+from runners.plotting.style import use_log_scale
+from runners.studies.study import Group, Study
+from runners.tasks.base import Curve
 
 # Where the runs' costs differ by more than this factor, a linear axis would hide the cheap ones.
 WIDEST_LINEAR = 4
+BAND: dict[str, Any] = {"linewidth": 3, "alpha": 0.25, "zorder": 1}
 
 
 def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, keys: list[str]) -> None:
@@ -28,36 +30,48 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
             ends = []
             for group, look in zip(groups, looks(groups, keys), strict=True):
                 del look["marker"]
-                ends += _draw_group(panel, group, cost, metric, look)
-                if entry := legend_entry(group.name(keys), group.trouble(), "zero" * _is_zero(group, metric)):
+                ends += _draw_group(panel, study, group, cost, metric, look)
+                if entry := legend_entry(group.name(keys), group.trouble(), "zero" * _is_zero(study, group, metric)):
                     drawn.legend[entry] = Line2D([], [], **look)
             panel.set_xlabel(cost_label(cost, backends))
             spent = [end for end in ends if end > 0]
             if spent and max(spent) > WIDEST_LINEAR * min(spent):
                 use_log_scale(panel, "x")
         _finish(drawn, study, metric)
-        if "step" in costs and metric in THEORIES:
-            panel = drawn.axes[list(costs).index("step")]
-            limits = panel.get_ylim()
-            drawn.legend |= THEORIES[metric](panel, groups, looks(groups, keys))
-            panel.set_ylim(limits)
+        if "step" in costs:
+            _draw_guides(drawn, drawn.axes[list(costs).index("step")], groups, metric, keys)
 
 
-def _is_zero(group: Group, metric: str) -> bool:
-    return metric in VANISHING and all((run.outcome.table.get(metric, np.ones(1)) == 0).all() for run in group.runs)
+def _draw_guides(drawn: Frame, panel: Axes, groups: list[Group], metric: str, keys: list[str]) -> None:
+    limits, dashes = panel.get_ylim(), itertools.cycle(["--", ":"])
+    for task in dict.fromkeys(run.outcome.task for group in groups for run in group.runs):
+        outcomes = [[run.outcome for run in group.runs if run.outcome.task is task] for group in groups]
+        for guide in task.guides(metric, [[Curve(each.summary, each.table) for each in own] for own in outcomes]):
+            if guide.group is None:
+                use_log_scale(panel, "x")
+                (drawn.legend[guide.label],) = panel.plot(guide.steps, guide.values, next(dashes), color="0.3", lw=1)
+            else:
+                panel.plot(guide.steps, guide.values, color=looks(groups, keys)[guide.group]["color"], **BAND)
+                drawn.legend[guide.label] = Line2D([], [], color="k", **BAND)
+    panel.set_ylim(limits)
 
 
-def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[str, Any]) -> list[float]:
+def _is_zero(study: Study, group: Group, metric: str) -> bool:
+    vanishes = study.definitions[metric].vanishes
+    return vanishes and all((run.outcome.table.get(metric, np.ones(1)) == 0).all() for run in group.runs)
+
+
+def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str, look: dict[str, Any]) -> list[float]:
     """Returns the costs at which its curves end."""
     whole: list[tuple[np.ndarray, np.ndarray]] = []
     cut: list[tuple[np.ndarray, np.ndarray]] = []
     for run in group.runs:
         if metric in (table := run.outcome.table):
             values = table[metric]
-            if metric in VANISHING:
+            if study.definitions[metric].vanishes:
                 # Nodes start in agreement, and all-reduce keeps them so, but a logarithmic axis has no zero.
                 values = np.where(values.cumsum() > 0, values, np.nan)
-            curve = table[cost] / unit_of(cost), values
+            curve = table[cost] / study.definitions[cost].divisor, values
             (whole if run.outcome.status == "finished" else cut).append(curve)
     # A diverged run would drag the mean about, so it is drawn on its own, ending in a cross.
     for x, y in cut:
@@ -73,10 +87,10 @@ def _draw_group(panel: Axes, group: Group, cost: str, metric: str, look: dict[st
 
 def _finish(drawn: Frame, study: Study, metric: str) -> None:
     first = drawn.axes[0]
-    first.set_ylabel(metric_label(metric))
+    first.set_ylabel(plain(study.definitions[metric].label))
     target = study.target.value if study.target is not None and study.target.metric == metric else None
     curves = [np.asarray(line.get_ydata()) for line in first.lines if np.isfinite(line.get_ydata()).any()]
-    if metric in VANISHING:
+    if study.definitions[metric].vanishes:
         if curves:
             use_log_scale(first, "y")
     elif later := [curve[1 + len(curve) // 25 :].min() for curve in curves if len(curve) > 5]:

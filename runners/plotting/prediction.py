@@ -4,26 +4,25 @@ from pathlib import Path
 
 from matplotlib.ticker import MaxNLocator
 
-from runners.calibration.comparison import Comparison
 from runners.plotting.style import COLOURS, panels
-from runners.storage.results import METRICS
+from runners.storage.results import METRICS, RunFolder
 
 SIDES = "predicted", "measured"
 
 
-def draw_comparison(comparison: Comparison, path: Path) -> None:
+def draw_comparison(path: Path, runs: list[RunFolder], splits: list[dict[str, float]], error: float) -> None:
     """How each run's time splits, and how its clock advanced, if it was read along the way."""
-    summary, tables = comparison.real.summary, [run.folder.read_table(METRICS) for run in comparison]
+    summary, tables = runs[1].read_summary(), [run.read_table(METRICS) for run in runs]
     has_curves = all(len(table["step"]) > 1 for table in tables)
-    title = f"{summary['algorithm']}, {summary['topology']} of {summary['nodes']}: error {comparison.error:+.1%}"
+    title = f"{summary['algorithm']}, {summary['topology']} of {summary['nodes']}: error {error:+.1%}"
     with panels(path, 1 + has_curves, title, width=1.15) as axes:
         below = [0.0, 0.0]
         for part, colour in ("compute", COLOURS[2]), ("communication", COLOURS[4]):
-            seconds = [run.seconds()[part] for run in comparison]
+            seconds = [split[part] for split in splits]
             bars = axes[0].bar(SIDES, seconds, width=0.6, bottom=below, color=colour, label=part)
             below = seconds
-        axes[0].bar_label(bars, [f"{run.summary['time_s']:.3g} s" for run in comparison], padding=2)
-        axes[0].set(ylabel="time (s)", ylim=(0, 1.3 * max(run.summary["time_s"] for run in comparison)))
+        axes[0].bar_label(bars, [f"{split['total']:.3g} s" for split in splits], padding=2)
+        axes[0].set(ylabel="time (s)", ylim=(0, 1.3 * max(split["total"] for split in splits)))
         axes[0].grid(visible=False, axis="x")
         axes[0].legend(loc="upper center", ncols=2)
         if has_curves:

@@ -5,8 +5,8 @@ import html
 from pathlib import Path
 
 from runners.plotting.choosing import Chart
-from runners.plotting.study import Study, describe
-from runners.plotting.tables import as_html, results_table
+from runners.studies.study import Study, describe
+from runners.studies.tables import as_html, results_table
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; max-width: 66rem; margin: 2rem auto;
@@ -26,7 +26,7 @@ def render_report(study: Study, charts: list[Chart], svg_folder: Path) -> str:
     """`svg_folder` holds each chart as NAME.svg."""
     facts = {key: ", ".join(labels) for key, labels in study.axes.items()} | {"runs": str(len(study.runs))}
     if study.target is not None:
-        facts["target"] = str(study.target)
+        facts["target"] = study.goal
     remarks = [
         f"{describe(run.labels)} failed: {error}" for run in study.runs if (error := run.outcome.details["error"])
     ]

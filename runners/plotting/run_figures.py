@@ -1,4 +1,4 @@
-"""The figures in a run's own folder."""
+"""The figures in a run's own folder: the course of its headline metric, and those that its task declares."""
 
 from typing import Any
 
@@ -6,17 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from runners.common.formatting import VANISHING, format_metric, metric_label, number_label, unit_of
-from runners.plotting.label_figures import draw_ranking_metrics, draw_sparsity
-from runners.plotting.style import panels
-from runners.storage.results import (
-    CONVERGENCE_FIGURE,
-    LABELS,
-    METRICS,
-    PRECISION_RECALL,
-    PRECISION_RECALL_FIGURE,
-    RunFolder,
-)
+from runners.common.metrics import Metrics
+from runners.plotting.style import panels, use_log_scale
+from runners.storage.results import CONVERGENCE_FIGURE, METRICS, RunFolder
+from runners.tasks.registry import metrics_of, task_of
 
 COST_COLUMNS = ("step", "time_s", "bytes_sent")
 MOST_MARKERS = 30
@@ -25,59 +18,45 @@ MARGINS = {"left": 0.085, "right": 0.985, "bottom": 0.16, "top": 0.9, "wspace": 
 
 
 def draw_run(folder: RunFolder, summary: dict[str, Any]) -> None:
-    draw_convergence(folder, summary)
-    if (folder.path / PRECISION_RECALL).exists():
-        draw_precision_recall(folder, summary)
-    if (folder.path / LABELS).exists():
-        draw_sparsity(folder, _describe(summary))
+    """Those that the folder lacks. A replayed run shares the ones that do not depend on time."""
+    run = f"{summary['algorithm']}, {summary['topology']} of {summary['nodes']}"
+    for figure in task_of(folder, summary).figures(folder, summary):
+        if not (path := folder.path / figure.file).exists():
+            title = ": ".join(filter(None, [run, figure.title]))
+            with panels(path, figure.panels, title, share_y=not figure.logarithmic, width=figure.width) as axes:
+                figure.draw(axes)
+                for panel in axes if figure.logarithmic else ():
+                    use_log_scale(panel, "x")
+                    use_log_scale(panel, "y")
+    if not (folder.path / CONVERGENCE_FIGURE).exists():
+        _draw_convergence(folder, summary, run)
 
 
 def cost_label(cost: str, backends: set[str]) -> str:
     clock = {frozenset({"sim"}): "simulated ", frozenset({"mpi"}): "wall "}.get(frozenset(backends), "")
-    return clock * (cost == "time_s") + number_label(cost)
+    return clock * (cost == "time_s") + Metrics()[cost].axis_label
 
 
-def draw_convergence(folder: RunFolder, summary: dict[str, Any]) -> None:
-    """The run's first metric against steps, time and MB sent."""
-    if "p_at_1" in summary["metrics"]:
-        draw_ranking_metrics(folder, summary, _describe(summary))
-        return
-    table = folder.read_table(METRICS)
-    metric = next(column for column in table if column not in COST_COLUMNS)
-    values = table[metric]
-    title = f"{_describe(summary)}: {metric_label(metric)} {format_metric(metric, summary['metrics'][metric])}"
+def _draw_convergence(folder: RunFolder, summary: dict[str, Any], run: str) -> None:
+    table, metrics, name = folder.read_table(METRICS), metrics_of(folder, summary), next(iter(summary["metrics"]))
+    metric, values = metrics[name], table[name]
+    title = f"{run}: {metric.label} {metric.format(summary['metrics'][name])}"
     if summary["status"] == "diverged":
         title += f", then diverged at step {summary['diverged_at_step']}"
     with panels(folder.path / CONVERGENCE_FIGURE, 3, title, margins=MARGINS) as axes:
         for panel, cost in zip(axes, COST_COLUMNS, strict=True):
-            costs = table[cost] / unit_of(cost)
+            costs = table[cost] / metrics[cost].divisor
             panel.set_xlabel(cost_label(cost, {summary["backend"]}))
             if np.isnan(values).all():
-                _say(panel, "undefined: the test set has no positive")
+                _say(panel, "undefined; see the run's warnings")
             elif len(costs) > 1 and not costs.any():
                 _say(panel, "none")
             else:
                 panel.plot(costs, values, marker="o" if len(values) <= MOST_MARKERS else "", markersize=3)
         axes[0].xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-        axes[0].set_ylabel(metric_label(metric))
-        if metric in VANISHING and (values > 0).any():
+        axes[0].set_ylabel(metric.label, parse_math=False)
+        if metric.vanishes and (values > 0).any():
             axes[0].set_yscale("log")
-
-
-def draw_precision_recall(folder: RunFolder, summary: dict[str, Any]) -> None:
-    curve = folder.read_table(PRECISION_RECALL)
-    recall, precision = curve["recall"], curve["precision"]
-    with panels(folder.path / PRECISION_RECALL_FIGURE, 1, _describe(summary), width=1.3) as (panel,):
-        label = f"test set, AP {format_metric('test_ap', summary['metrics']['test_ap'])}"
-        # Drawn as steps, so that the area under the curve is the average precision.
-        panel.step([0, *recall], [precision[0], *precision], where="pre", label=label)
-        panel.axhline(precision[-1], color="0.5", linestyle=":", linewidth=1, label="random scores")
-        panel.set(xlabel="recall", ylabel="precision", xlim=(0, 1.01), ylim=(0, 1.03))
-        panel.legend(loc="best")
-
-
-def _describe(summary: dict[str, Any]) -> str:
-    return f"{summary['algorithm']}, {summary['topology']} of {summary['nodes']}"
 
 
 def _say(panel: Axes, text: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from runners.storage.saving import replacing
 
@@ -42,3 +43,15 @@ def panels(
         yield list(figure.subplots(1, count, sharey=share_y, squeeze=False, gridspec_kw=margins)[0])
         with replacing(path) as temporary:
             figure.savefig(temporary)
+
+
+def use_log_scale(panel: Axes, which: str) -> None:
+    """With plain numbers at the ticks, and enough of them where the range is narrow."""
+    # Masked, or the line from a start at zero would run flat across the whole axis.
+    (panel.set_xscale if which == "x" else panel.set_yscale)("log", nonpositive="mask")
+    axis = panel.xaxis if which == "x" else panel.yaxis
+    low, high = axis.get_view_interval()
+    if high / low < 1e5:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 100 else (1,)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axis.set_minor_formatter(NullFormatter())

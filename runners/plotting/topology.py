@@ -10,8 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
 from netsim.topologies.mixing import Mixing
-from runners.forecasting.forecast import Forecast
+from runners.common.formatting import format_seconds
 from runners.plotting.style import COLOURS, panels
+from runners.studies.forecasts import Forecast
 
 MOST_ROUNDS_DRAWN = 4
 MOST_NODES_DRAWN = 256
@@ -21,8 +22,13 @@ MOST_ARROWS = 200
 RANKING_ROW_INCHES = 0.19
 
 
-def draw_graph(path: Path, title: str, result: Forecast, tolerance: float) -> None:
+def draw_graph(path: Path, result: Forecast, tolerance: float) -> None:
     mixing = result.mixing
+    title = f"{result.name}, K = {mixing.size:,}: spectral gap {mixing.spectral_gap:.4g}"
+    if mixing.period > 1:
+        title += f" over {mixing.period} rounds"
+    if math.isfinite(result.seconds):
+        title += f", consensus in {'at most ' * result.decay.is_upper_bound}{format_seconds(result.seconds)}"
     varies = mixing.period > 1 or not mixing.repeats
     rounds = min(mixing.period, MOST_ROUNDS_DRAWN) if mixing.repeats else MOST_ROUNDS_DRAWN
     # Nodes with places of their own lie too close together for numbers.

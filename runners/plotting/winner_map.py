@@ -8,8 +8,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
 
 from runners.plotting.chart import frame, plain
-from runners.plotting.study import Study
 from runners.plotting.style import COLOURS
+from runners.studies.study import Study
 
 NOBODY, UNDECIDED = "none reached the target", "some runs failed or are missing"
 HATCHES = ["", "///", "...", "xxx"]
@@ -17,7 +17,7 @@ MOST_LABELLED_COLUMNS = 6
 
 
 def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -> None:
-    number, goal = ("time_s_to_target", f"reach {study.target}") if study.target else ("time_s", "finish its steps")
+    number, goal = ("time_s_to_target", f"reach {study.goal}") if study.target else ("time_s", "finish its steps")
     columns, rows = study.in_order(x), study.in_order(y)
     times: dict[tuple[str, str], dict[str, float]] = {(column, row): {} for column in columns for row in rows}
     undecided = {

@@ -11,21 +11,21 @@ from pydantic import ValidationError
 from algorithms.base import Algorithm
 from netsim.errors import InputError
 from netsim.options import Options, locate_in, must_exist
-from runners.scenario.files import read_toml
 from runners.scenario.messages import explain
-from runners.scenario.overrides import Key, Override
+from runners.scenario.overrides import Key, Override, parse_overrides
 from runners.scenario.profile import MACHINE, PROFILE_TABLES, read_profile
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, algorithms_for, check_task, tables_for
-from runners.tasks.kinds import tasks_with_key
+from runners.storage.toml_files import read_toml
+from runners.tasks.registry import TASKS, tasks_with_key
 
 T = TypeVar("T", bound=Options)
 
 
 def load_scenario(
-    path: Path, overrides: Sequence[str] = (), nodes: int | None = None, planned_steps: int | None = None
+    path: Path, overrides: Sequence[Override | str] = (), nodes: int | None = None, planned_steps: int | None = None
 ) -> Scenario:
     """`nodes` is the node count for a scenario that sets none. For `planned_steps`, see `Scenario.resolved`."""
-    return Draft(path, read_toml(path), [Override.parse(text) for text in overrides]).check(nodes, planned_steps)
+    return Draft(path, read_toml(path), parse_overrides(overrides)).check(nodes, planned_steps)
 
 
 class Draft:
@@ -59,9 +59,8 @@ class Draft:
                 raise self._error((name,), f"expected a table, not a value; write {example}")
         if nodes is not None:
             self._document["topology"].setdefault("nodes", nodes)
-        settings = {
-            key: value for key, value in self._document.items() if key not in (*TABLES, "target")
-        }  # only sweeps read [target]
+        # Only sweeps read [target].
+        settings = {key: value for key, value in self._document.items() if key not in (*TABLES, "target")}
         # A misspelt table is reported before the defaults that stand in for it can fail.
         if settings.keys() - Scenario.model_fields.keys():
             self._validate(Scenario, settings, ())
@@ -72,6 +71,7 @@ class Draft:
             task = settings["task"] = check_task(settings.get("task", algorithm.tasks[0]), algorithm)
         except ValueError as error:
             raise self._error(("task",), str(error)) from None
+        self._document["model"].setdefault("name", TASKS[task].default_model)
         self._document["compression"].setdefault("kind", algorithm.default_compression or "none")
         tables = {name: self._check_table(name, checker) for name, checker in tables_for(task).items()}
         return self._validate(Scenario, settings | tables, ()).resolved(planned_steps)

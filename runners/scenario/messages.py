@@ -7,7 +7,7 @@ from netsim.errors import suggest
 from netsim.options import Options
 from runners.scenario.overrides import Key
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, tables_for
-from runners.tasks.kinds import TASK_KINDS, tasks_with_key
+from runners.tasks.registry import TASKS, tasks_with_key
 
 _EXPECTED = {
     "int_type": "a whole number",
@@ -77,7 +77,7 @@ def _unknown_key(key: str, options: type[Options], table: Key) -> str:
 
 def _keys_by_table() -> dict[str, set[str]]:
     keys: dict[str, set[str]] = {table: set() for table in TABLES}
-    for task in TASK_KINDS:
+    for task in TASKS:
         for table, checker in tables_for(task).items():
             for options in checker.choices.values() if isinstance(checker, Menu) else [checker]:
                 keys[table].update(options.model_fields)

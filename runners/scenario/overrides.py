@@ -3,11 +3,12 @@
 import copy
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from netsim.errors import InputError
-from runners.scenario.extent import check_extent
+from runners.storage.toml_files import check_extent
 
 Key: TypeAlias = tuple[str, ...]
 
@@ -40,6 +41,10 @@ class Override(NamedTuple):
             table.pop(self.key[-1], None)
         else:
             table[self.key[-1]] = copy.deepcopy(self.value)
+
+
+def parse_overrides(overrides: Iterable[Override | str]) -> list[Override]:
+    return [Override.parse(each) if isinstance(each, str) else each for each in overrides]
 
 
 def _parse_value(value: str, whole: str) -> Any:

@@ -12,11 +12,11 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.options import Options
 from runners.common.formatting import setting_label
-from runners.scenario.files import flatten, read_toml
 from runners.scenario.fingerprints import is_default
 from runners.scenario.messages import explain
 from runners.scenario.schema import MENUS, Scenario
 from runners.storage.records import VERSION, check_version, decoding, versioned
+from runners.storage.toml_files import flatten, read_toml
 
 PROFILE_TABLES: dict[str, type[Options]] = {"network": NetworkModel, "compute": ComputeModel}
 MACHINE, WORK = "measured_on", "measured_with"
@@ -26,15 +26,6 @@ HEADING = f"""# Measured by gossiplab calibrate. In a scenario that names this f
 # What a scenario adds to the hardware on purpose. Calibration measures none of it, so it stays.
 MISHAPS = {"loss", "loss_timeout", "jitter", "straggling", "straggler_slowdown"}
 WORK_TABLES = "algorithm", "model", "data", "compression"
-# Settings that leave the cost of a step as it is. Any other may change it.
-COSTLESS = {
-    "algorithm": {
-        *("lr", "lr_schedule", "lr_drops", "lr_horizon", "warmup_steps", "warmup_lr"),
-        *("beta", "step_share", "rho", "margin", "period", "schedule"),
-    },
-    "model": {"start_from"},
-    "data": {"test_path", "test_share", "validation", "partition", "alpha", "silo"},
-}
 MOST_NAMED = 4
 MAKE_ONE = "make one with `mpirun -n K gossiplab calibrate -o FILE`"
 
@@ -98,11 +89,15 @@ def _work_of(scenario: Scenario) -> dict[str, Any]:
         name: {
             key: PurePath(value).name if key in ("name", "path") and isinstance(value, str) else value
             for key, value in document[name].items()
-            if key not in COSTLESS.get(name, ())
+            if key not in _costless_keys(getattr(scenario, name))
         }
         for name in WORK_TABLES
         if name in document
     }
+
+
+def _costless_keys(options: Options) -> set[str]:
+    return {key for base in type(options).__mro__ for key in getattr(base, "costless_keys", ())}
 
 
 def _read_checked(path: Path) -> dict[str, Any]:

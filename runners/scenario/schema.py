@@ -11,7 +11,6 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from algorithms.base import Algorithm
 from algorithms.compression import COMPRESSIONS, Compression
 from algorithms.registry import ALGORITHMS
-from algorithms.tasks import DIFFERENTIABLE
 from netsim.errors import InputError, suggest
 from netsim.faults import Faults
 from netsim.hardware.compute_model import ComputeModel
@@ -19,8 +18,9 @@ from netsim.hardware.network_model import NetworkModel
 from netsim.options import Choice, ExistingPath, Options
 from netsim.topologies import TOPOLOGIES, Topology
 from runners.scenario.user_algorithm import user_algorithm
-from runners.tasks.classification.models import MODELS, Model, UserModel
-from runners.tasks.kinds import TASK_KINDS
+from runners.tasks.base import TaskDefinition, TaskSettings
+from runners.tasks.models import MODELS, Model, UserModel
+from runners.tasks.registry import TASKS
 
 EVALUATIONS = 20
 
@@ -50,7 +50,7 @@ class Menu:
 
 
 MENUS = {
-    "algorithm": Menu("name", ALGORITHMS, "se-dscgdm", user_algorithm),
+    "algorithm": Menu("name", ALGORITHMS, next(iter(ALGORITHMS)), user_algorithm),
     "topology": Menu("kind", TOPOLOGIES, "ring"),
     "model": Menu("name", MODELS, "mlp", UserModel.named),
     "compression": Menu("kind", COMPRESSIONS, "none"),
@@ -58,15 +58,17 @@ MENUS = {
 
 
 def algorithms_for(task: object) -> list[str]:
-    return [name for name, algorithm in ALGORITHMS.items() if task in algorithm.tasks]
+    definition = TASKS.get(str(task))
+    return [name for name, algorithm in ALGORITHMS.items() if definition and definition.suits(algorithm)]
 
 
 def check_task(task: object, algorithm: type[Algorithm]) -> str:
-    if not isinstance(task, str) or task not in TASK_KINDS:
-        raise ValueError(f"{task!r} is unknown; {suggest(str(task), TASK_KINDS)}")
-    if task not in algorithm.tasks:
+    if not isinstance(task, str) or task not in TASKS:
+        raise ValueError(f"{task!r} is unknown; {suggest(str(task), TASKS)}")
+    if not TASKS[task].suits(algorithm):
+        suited = [name for name, other in TASKS.items() if other.suits(algorithm)]
         raise ValueError(
-            f"{algorithm.name} does not work with {task}, but with {', '.join(algorithm.tasks)}; "
+            f"{algorithm.name} does not work with {task}, but with {', '.join(suited)}; "
             f"change the task, or choose algorithm.name from {', '.join(algorithms_for(task))}"
         )
     return task
@@ -74,13 +76,13 @@ def check_task(task: object, algorithm: type[Algorithm]) -> str:
 
 def tables_for(task: str) -> dict[str, type[Options] | Menu]:
     """The tables that apply to a run of this task, in the order in which they are written."""
-    kind = TASK_KINDS[task]
+    definition = TASKS[task]
     return {
         "topology": MENUS["topology"],
         "network": NetworkModel,
         "compute": ComputeModel,
-        **({"data": kind.data} if kind.data else {}),
-        **({"model": MENUS["model"]} if kind.has_model else {}),
+        **({"data": definition.data_options} if definition.data_options else {}),
+        **({"model": MENUS["model"]} if definition.default_model else {}),
         "algorithm": MENUS["algorithm"],
         "compression": MENUS["compression"],
         "faults": Faults,
@@ -91,12 +93,11 @@ class Scenario(Options):
     """One run."""
 
     task: str
-    """What is learnt: `binary`, `multiclass`, `least-squares`, `logistic`, `multilabel` or `vector`. If left out, the
-    first of these that the algorithm works with."""
+    """What is learnt: one of the [tasks](#tasks). If left out, the first that the algorithm works with."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     steps: int | None = Field(400, ge=1, le=10**9)
-    """The steps that each node takes. PPDSparse and DiSMEC ignore it, and end when their labels are done."""
+    """The steps that each node takes. A method that ends by itself, as when its labels are done, ignores it."""
     eval_every: PositiveInt | None = None
     """The steps between two rows of metrics.csv. A twentieth of `steps` if left out."""
     checkpoint_every: NonNegativeInt | None = None
@@ -122,18 +123,9 @@ class Scenario(Options):
     faults: Faults
 
     @model_validator(mode="after")
-    def _check_task_keys(self) -> Self:
-        if self.gradient_norm and self.task not in DIFFERENTIABLE:
-            raise ValueError(f"gradient_norm: {self.algorithm.name} trains no [model]; remove this key")
-        if self.batch_nodes and self.model is None:
-            raise ValueError(f"batch_nodes: the {self.task} task has no [model] to batch; remove this key")
-        if getattr(self.algorithm, "positives_per_batch", 0) and self.task != "binary":
-            raise ValueError(f"algorithm.positives_per_batch: the {self.task} task has no positives; remove this key")
-        return self
-
-    @model_validator(mode="after")
     def _check_conditions(self) -> Self:
         algorithm, nodes = self.algorithm, self.topology.nodes
+        self.definition.check(self.task_settings)
         if self.compression.name != "none":
             algorithm.check_compression()
         for key, fault in self.faults.asked().items():
@@ -149,6 +141,15 @@ class Scenario(Options):
             if max(ranks, default=0) >= nodes:
                 raise ValueError(f"faults.{key}: {max(ranks)} is not one of the nodes 0 to {nodes - 1}")
         return self
+
+    @property
+    def definition(self) -> type[TaskDefinition]:
+        return TASKS[self.task]
+
+    @property
+    def task_settings(self) -> TaskSettings:
+        switches = self.gradient_norm, self.batch_nodes
+        return TaskSettings(self.seed, self.topology.nodes, self.algorithm, self.data, self.model, *switches)
 
     def resolved(self, planned_steps: int | None = None) -> Self:
         """The same run, with the defaults that depend on its length filled in: as first planned, if it was extended."""

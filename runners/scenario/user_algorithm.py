@@ -4,13 +4,13 @@ import inspect
 from pathlib import Path
 from typing import get_args
 
-from algorithms.base import Algorithm
+from algorithms.base import Algorithm, Direction
 from algorithms.compression import COMPRESSIONS
 from algorithms.descent import Descent
 from netsim.errors import InputError, suggest
 from netsim.faults import Fault
 from runners.common.user_code import load_reference, resolve_reference, short_name
-from runners.tasks.kinds import TASK_KINDS
+from runners.tasks.registry import TASKS
 
 PARAMETERS = {
     "init": ["task"],
@@ -62,14 +62,17 @@ def _problem_with(algorithm: type[Algorithm]) -> str | None:
         return f"declares {shadowed[0]} as an option; write `{shadowed[0]} = ...` without a type"
     if not getattr(algorithm, "tasks", None):
         return "works with no task; derive it from gossiplab.Descent or gossiplab.Averaging"
-    declared = [("tasks", algorithm.tasks, list(TASK_KINDS)), ("tolerates", algorithm.tolerates, get_args(Fault))]
+    declared = [("tasks", algorithm.tasks, list(TASKS)), ("tolerates", algorithm.tolerates, get_args(Fault))]
     declared.append(("default_compression", [algorithm.default_compression or "none"], list(COMPRESSIONS)))
+    if not isinstance(algorithm.metric_directions, dict):
+        return 'must give metric_directions as a dict, such as {"drift": "min"}'
+    declared.append(("metric_directions", list(algorithm.metric_directions.values()), get_args(Direction)))
     for attribute, words, known in declared:
         if isinstance(words, str):
             return f"must list its {attribute}: write [{words!r}]"
         if unknown := [word for word in words if word not in known]:
             return f"has {unknown[0]!r} in {attribute}, which is unknown; {suggest(str(unknown[0]), known)}"
     for task in algorithm.tasks:
-        if not issubclass(algorithm, base := TASK_KINDS[task].algorithm):
+        if not issubclass(algorithm, base := TASKS[task].algorithm_base):
             return f"has {task!r} in tasks, which needs a subclass of {base.__name__}"
     return None

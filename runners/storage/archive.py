@@ -8,12 +8,14 @@ import os
 import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsBytes
 
+from netsim.backends.tape import check_tape
 from runners.storage.records import decoding, seal, unseal
 from runners.storage.saving import replacing
 
 ABOUT = "about.json"
+TAPE_MEND = "delete it, and --resume trains the points in full"
 
 
 def write_archive(path: Path, about: Mapping[str, Any], parts: Iterable[tuple[str, Any]]) -> None:
@@ -53,3 +55,16 @@ def node_parts(contents: Iterable[Any]) -> Iterable[tuple[str, Any]]:
 
 def by_rank(parts: Mapping[str, bytes], nodes: int) -> list[bytes]:
     return [parts[f"node-{rank}"] for rank in range(nodes)]
+
+
+def write_tapes(path: Path, tapes: Iterable[SupportsBytes]) -> None:
+    write_archive(path, {}, node_parts(map(bytes, tapes)))
+
+
+def read_tapes(path: Path, nodes: int) -> list[bytes]:
+    parts = read_archive(path, TAPE_MEND)[1]
+    with decoding(path, TAPE_MEND):
+        tapes = by_rank(parts, nodes)
+        for rank, tape in enumerate(tapes):
+            check_tape(tape, rank, nodes)
+    return tapes

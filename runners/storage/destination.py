@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from netsim.errors import InputError
-from runners.cli import console
 from runners.storage.results import METRICS, RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import writing
 
@@ -26,7 +25,12 @@ class Destination(ExitStack):
         self.path = asked or (latest_folder(default_name) if resume else None)
         self._default_name, self._overwrite, self._resume = default_name, overwrite, resume
         self._held = False
-        self._of_other_backend = f"{scenario.stem}-{'mpi' if backend == 'sim' else 'sim'}"
+        self.notes = []
+        of_other_backend = f"{scenario.stem}-{'mpi' if backend == 'sim' else 'sim'}"
+        if self.path is None and resume and (other := latest_folder(of_other_backend)):
+            self.notes.append(
+                f"starting from the beginning; to go on with the other backend's run instead, add --out {other}"
+            )
 
     def check(self) -> RunFolder | None:
         """Refuse now what `claim` would refuse after the data have been loaded. Returns the folder to resume."""
@@ -35,9 +39,6 @@ class Destination(ExitStack):
             raise InputError("--overwrite starts a run again and --resume goes on with it; choose one")
         if path is None and self._overwrite:
             raise InputError("--overwrite goes with --out; without it each run gets a new folder anyway")
-        if path is None and self._resume and (other := latest_folder(self._of_other_backend)):
-            note = f"starting from the beginning; to go on with the other backend's run instead, add --out {other}"
-            console.show_remarks([note], [])
         if path is None or not path.exists():
             return None
         if not path.is_dir():

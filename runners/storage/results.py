@@ -18,11 +18,11 @@ import tomli_w
 from pydantic import BaseModel
 
 from netsim.errors import InputError
-from runners.scenario.files import flatten, read_toml
 from runners.storage.model_file import read_model, write_model
 from runners.storage.records import decoding, parse, seal, unseal, versioned
 from runners.storage.saving import replacing, save_text, write_csv, writing
 from runners.storage.summary import Summary
+from runners.storage.toml_files import flatten, read_toml
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -32,7 +32,7 @@ LABELS, SPARSITY_FIGURE = "labels.csv", "sparsity.png"
 TRACE, TAPE, LOG, CHECKPOINTS = "trace.json", "tape.zip", "log.txt", "checkpoints"
 CONVERGENCE_FIGURE, PRECISION_RECALL_FIGURE = "convergence.png", "precision_recall.png"
 COMPARISON_FIGURE, INPUTS = "comparison.png", "inputs.json"
-# These do not depend on how long anything took.
+# The first release's tasks added these, and did not list them in the summary.
 TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE, LABELS, SPARSITY_FIGURE
 # These are written as a run ends. The summary is first, since it marks the others as complete.
 FINAL_FILES = SUMMARY, CONVERGENCE_FIGURE, COMPARISON_FIGURE, TRACE, TAPE, *TIMELESS_FILES
@@ -51,13 +51,19 @@ class RunFolder:
     def clear(self) -> None:
         """Removes the run's own files, and no others."""
         self.remove_checkpoints()
-        self._remove(RUN_FILES)
+        self._remove([*RUN_FILES, *self.task_files()])
 
     def rewind(self, metrics: bytes) -> None:
         """Makes the folder that of a run under way, with these rows so far."""
-        self._remove(FINAL_FILES)
+        self._remove([*FINAL_FILES, *self.task_files()])
         with replacing(self.path / METRICS) as temporary:
             temporary.write_bytes(metrics)
+
+    def task_files(self) -> list[str]:
+        """What the task of a finished run has added. None of it depends on how long anything took."""
+        with suppress(InputError):
+            return list(self.read_summary().get("files", TIMELESS_FILES))
+        return []
 
     def remove_checkpoints(self) -> None:
         self._remove([f"{CHECKPOINTS}/step-*.zip"])

@@ -1,9 +1,10 @@
 """Writing files so that they appear whole or not at all, and a failure reads as a message."""
 
 import csv
+import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -52,9 +53,20 @@ def write_csv(rows: Iterable[Iterable[object]], file: TextIO) -> None:
     )
 
 
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    write_csv(rows, text := io.StringIO())
+    return text.getvalue()
+
+
 def save_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def save_files(files: Mapping[Path, bytes]) -> None:
+    for path, contents in files.items():
+        with replacing(with_its_folder(path)) as temporary:
+            temporary.write_bytes(contents)
 
 
 def save_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:

@@ -19,6 +19,13 @@ class Resumption(Record):
     """Whether the messages in flight were lost, so that the run differs from one that was never stopped."""
 
 
+class Definition(Record):
+    label: str
+    direction: Literal["min", "max"]
+    vanishes: bool
+    unit: str
+
+
 class Summary(Record):
     status: Literal["finished", "diverged"]
     diverged_at_step: Count | None
@@ -43,3 +50,6 @@ class Summary(Record):
     versions: dict[str, str]
     network_notes: list[str] = Field([])
     replayed_from: str | None = None
+    task: str | None = None
+    definitions: dict[str, Definition] = Field({})
+    files: list[Annotated[str, Field(pattern=r"^\w[\w.-]*$")]] = Field([])

@@ -5,8 +5,8 @@ from netsim.topologies.mixing import Mixing
 from runners.scenario.schema import Scenario
 from runners.sweeps.definition import Sweep, blaming
 from runners.tasks.devices import DeviceRequest
-from runners.training.experiment import Experiment, check_fit
-from runners.training.simulated_run import Hardware
+from runners.training.experiment import Experiment, Hardware, check_fit
+from runners.training.node import Node
 
 
 def check_points(sweep: Sweep, device: str) -> bool:
@@ -16,7 +16,7 @@ def check_points(sweep: Sweep, device: str) -> bool:
     """
     seen: set[str] = set()
     latest: dict[str, Mixing] = {}
-    on_gpu = False
+    on_gpu, target = False, sweep.target
 
     def is_new(*parts: object) -> bool:
         key = _identity(*parts)
@@ -34,19 +34,22 @@ def check_points(sweep: Sweep, device: str) -> bool:
             check_fit(scenario, latest[graph])
             if is_new(graph, scenario.network, scenario.compute):
                 Hardware.of(scenario, latest[graph])
-            if is_new(*_workload_settings(scenario)):
-                workload = Experiment(scenario, DeviceRequest(device), nodes_here=scenario.topology.nodes).workload
-                on_gpu |= workload.device != "cpu"
-                if sweep.target is not None and sweep.target.metric not in workload.goals:
+            # A metric that the task lacks may be one that the method reports.
+            reporting = target is not None and target.metric not in scenario.definition.metrics
+            if is_new(*_task_settings(scenario), reporting and scenario.algorithm.name):
+                experiment = Experiment(scenario, DeviceRequest(device))
+                on_gpu |= experiment.task.device != "cpu"
+                goals = experiment.task.goals + (Node(experiment, 0).reported_names if reporting else [])
+                if target is not None and target.metric not in goals:
                     raise InputError(
-                        f"target.metric: this run does not aim at {sweep.target.metric!r}, but at "
-                        f"{', '.join(workload.goals)}. val_* need data.validation, and gradient_norm its own key"
+                        f"target.metric: this run does not aim at {target.metric!r}, but at {', '.join(goals)}. "
+                        "Other metrics may need a key, such as data.validation"
                     )
     return on_gpu
 
 
-def _workload_settings(scenario: Scenario) -> tuple[object, ...]:
-    """All for which a workload may refuse a run. Not the whole algorithm, or each learning rate would load the data."""
+def _task_settings(scenario: Scenario) -> tuple[object, ...]:
+    """All for which a task may refuse a run. Not the whole algorithm, or each learning rate would load the data."""
     single_rows = getattr(scenario.algorithm, "batch_size", None) == 1
     switches = scenario.gradient_norm, scenario.batch_nodes, single_rows
     return scenario.task, scenario.data, scenario.model, scenario.topology.nodes, switches

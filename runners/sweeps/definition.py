@@ -16,12 +16,12 @@ from pydantic import ValidationError
 from netsim.errors import InputError
 from runners.common.formatting import setting_label
 from runners.common.user_code import short_name
-from runners.scenario.files import flatten, read_toml
 from runners.scenario.loading import Draft
 from runners.scenario.messages import explain
-from runners.scenario.overrides import Key, Override
+from runners.scenario.overrides import Key, Override, parse_overrides
 from runners.scenario.schema import MENUS, Scenario
-from runners.sweeps.target import Target
+from runners.storage.toml_files import flatten, read_toml
+from runners.studies.outcomes import Target
 
 MOST_POINTS = 10_000
 LONGEST_NAME = 80
@@ -54,7 +54,7 @@ def blaming(labels: dict[str, str]) -> Iterator[None]:
 
 def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
     document = read_toml(path)
-    given = [Override.parse(text) if isinstance(text, str) else text for text in typed]
+    given = parse_overrides(typed)
     lists, overrides = _take_lists(path, document, given)
     typed_lists = {_swept_key(override) for override in given if override.key[0] == "sweep"}
     for override in overrides:

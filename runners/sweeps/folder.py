@@ -12,10 +12,8 @@ from runners.storage.destination import holding, latest_folder
 from runners.storage.records import DamagedError, versioned
 from runners.storage.results import INPUTS, SUMMARY, RunFolder
 from runners.storage.saving import save_csv, save_text, writing
+from runners.studies.outcomes import COSTS_TO_TARGET, INDEX, TABLE, Index, outcome_of
 from runners.sweeps.definition import Point, Sweep
-from runners.sweeps.index import Index
-from runners.sweeps.outcomes import INDEX, TABLE, outcome_of
-from runners.sweeps.target import COSTS_TO_TARGET
 
 
 def find_folder(asked: Path | None, default_name: str, resume: bool) -> Path | None:

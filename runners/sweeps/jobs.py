@@ -15,40 +15,37 @@ from netsim.errors import DeadlockError, InputError
 from runners.checkpoints.files import newest_first
 from runners.common.user_code import user_traceback
 from runners.scenario.loading import load_scenario
-from runners.scenario.schema import Scenario
+from runners.storage.archive import read_tapes
 from runners.storage.records import DamagedError
-from runners.storage.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, TIMELESS_FILES, RunFolder
+from runners.storage.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, RunFolder
 from runners.storage.saving import replacing, save_csv
-from runners.storage.tapes import read_tapes
 from runners.tasks.devices import DeviceRequest
 from runners.training.accounting import summarise_account
-from runners.training.request import Request
-from runners.training.simulated_run import Hardware, SimulatedRun
+from runners.training.experiment import Hardware
+from runners.training.launch import RunRequest, launch
+from runners.training.reporter import Reporter
+from runners.training.runtimes import Simulator
 
 
-def train_point(path: Path, device: str, taped: bool, worker: int = 0) -> str | None:
-    def load(planned_steps: int | None) -> Scenario:
-        scenario = load_scenario(path / SCENARIO)
+def train_point(path: Path, device: str, taped: bool, reporter: type[Reporter], worker: int = 0) -> str | None:
+    def train(resume: bool) -> None:
         # A final checkpoint for each of a thousand points would fill the disk unasked.
-        return scenario.model_copy(update={"checkpoint_every": scenario.checkpoint_every or 0})
-
-    def train() -> None:
-        try:
-            request = Request.of(load, RunFolder(path) if newest_first(path) else None)
-        except DamagedError:
-            RunFolder(path).remove_checkpoints()
-            request = Request.of(load, None)
-        assert request is not None
-        run = SimulatedRun(request, DeviceRequest(device, worker))
-        run.show_plan()
+        every = RunFolder(path).read_scenario().get("checkpoint_every", 0)
+        request = RunRequest(path / SCENARIO, [f"checkpoint_every={every}"], path, not resume, resume)
         # A resumed run's tape may lack the work of its first part.
-        run.train(RunFolder(path), leave_tape=taped and request.checkpoint is None)
+        launch(request, Simulator(DeviceRequest(device, worker), leave_tape=taped and not resume), reporter())
 
-    return _attempt(path, train)
+    def resume_or_train() -> None:
+        if newest_first(path):
+            with contextlib.suppress(DamagedError):
+                return train(resume=True)
+        return train(resume=False)
+
+    return _attempt(path, resume_or_train)
 
 
-def replay_point(path: Path, source: Path, worker: int = 0) -> str | None:
-    return _attempt(path, lambda: _retime(RunFolder(path), RunFolder(source)))
+def replay_point(path: Path, source: Path, reporter: type[Reporter], worker: int = 0) -> str | None:
+    return _attempt(path, lambda: _retime(RunFolder(path), RunFolder(source), reporter()))
 
 
 def _attempt(path: Path, action: Callable[[], None]) -> str | None:
@@ -61,17 +58,15 @@ def _attempt(path: Path, action: Callable[[], None]) -> str | None:
         try:
             action()
         except (InputError, DeadlockError) as error:
-            print(f"error: {error}")
+            log.write(f"error: {error}\n")
             return str(error)
         except Exception as error:
-            print(user_traceback(error) or traceback.format_exc(), end="")
+            log.write(user_traceback(error) or traceback.format_exc())
             return f"{type(error).__name__}: {error}; its traceback is in {path / LOG}"
     return None if (path / SUMMARY).exists() else f"it left no results; see {LOG}"
 
 
-def _retime(folder: RunFolder, source: RunFolder) -> None:
-    from runners.plotting.run_figures import draw_convergence
-
+def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
     scenario = load_scenario(folder.path / SCENARIO)
     hardware = Hardware.of(scenario, scenario.topology.mixing(scenario.seed))
     simulation = Simulation(*hardware)
@@ -80,15 +75,16 @@ def _retime(folder: RunFolder, source: RunFolder) -> None:
     table = source.read_cells(METRICS)
     if len(table["time_s"]) != len(times):
         raise InputError(f"{source.path}: {TAPE} and {METRICS} disagree; delete that folder and resume")
+    folder.rewind(b"")
     save_csv(folder.path / METRICS, [table, *zip(*(table | {"time_s": times}).values(), strict=True)])
-    for name in TIMELESS_FILES:
+    for name in source.task_files():
         if (source.path / name).exists():
             _link_or_copy(source.path / name, folder.path / name)
     summary = source.read_summary() | summarise_account(simulation.account())
     summary |= {"time_s": times[-1], "network_notes": hardware.notes, "replayed_from": source.path.name}
-    draw_convergence(folder, summary)
+    reporter.draw(folder, summary)
     folder.write_summary(summary)
-    print(f"timed by replaying the tape of {source.path.name}")
+    reporter.remark([f"timed by replaying the tape of {source.path.name}"])
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -10,20 +10,23 @@ from runners.sweeps.definition import Point
 from runners.sweeps.folder import SweepFolder
 from runners.sweeps.jobs import replay_point, train_point
 from runners.sweeps.workers import Job, Workers
+from runners.training.reporter import Reporter
 
 
-def run_points(points: list[Point], folder: SweepFolder, jobs: int, device: str) -> Iterator[tuple[Point, str | None]]:
+def run_points(
+    points: list[Point], folder: SweepFolder, jobs: int, device: str, reporter: type[Reporter]
+) -> Iterator[tuple[Point, str | None]]:
     """Runs those that are not finished. Yields each, with its error if it failed, as it ends."""
     with Workers(jobs) as workers:
         waiting: dict[str, list[Point]] = {}
 
         def train(point: Point, taped: bool) -> None:
-            workers.queue.append(Job(train_point, (folder.prepare(point), device, taped), point))
+            workers.queue.append(Job(train_point, (folder.prepare(point), device, taped, reporter), point))
 
         def follow(source: Path, followers: list[Point]) -> None:
             for point in followers:
                 if (source / TAPE).exists():
-                    workers.queue.append(Job(replay_point, (folder.prepare(point), source), point))
+                    workers.queue.append(Job(replay_point, (folder.prepare(point), source, reporter), point))
                 else:
                     train(point, taped=False)
 

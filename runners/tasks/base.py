@@ -1,15 +1,45 @@
-"""A workload hands each node its task, and judges what the nodes have learnt."""
+"""A task: what is learnt, from which data, and how it is judged.
+
+The class declares the task, and its module imports nothing heavy at its top, since checking a scenario loads it. An
+instance holds one run's data and model. It hands each node its share, and judges what the nodes have learnt.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from algorithms.base import Algorithm
+from algorithms.descent import Descent
 from algorithms.tasks import Task
+from netsim.errors import InputError
+from netsim.options import Options
 from netsim.payloads import Array
+from runners.common.metrics import Metric, Metrics
+from runners.storage.results import RunFolder
+from runners.tasks.devices import DeviceRequest
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CONSENSUS_DISTANCE = {"consensus_distance": Metric("consensus distance", "min", vanishes=True)}
+GRADIENT_NORM = {"gradient_norm": Metric("gradient norm", "min", vanishes=True)}
+
+
+class TaskSettings(NamedTuple):
+    """The part of a scenario that a task may know."""
+
+    seed: int
+    nodes: int
+    algorithm: Any
+    data: Any = None
+    model: Any = None
+    gradient_norm: bool = False
+    batch_nodes: bool = False
 
 
 class Evaluation(NamedTuple):
@@ -31,30 +61,90 @@ class Prediction(NamedTuple):
     notes: list[str]
 
 
-class Workload(ABC):
-    """Built from a scenario and a DeviceRequest, in every process."""
+class TaskFigure(NamedTuple):
+    file: str
+    draw: Callable[[list[Axes]], None]
+    panels: int = 1
+    title: str = ""
+    """What follows the run's name."""
+    width: float = 1
+    logarithmic: bool = False
+    """On all axes, of which the panels then share none."""
+
+
+class Curve(NamedTuple):
+    summary: dict[str, Any]
+    table: dict[str, np.ndarray]
+    """The run's metrics.csv."""
+
+
+class Guide(NamedTuple):
+    """What theory says of a metric against steps."""
+
+    label: str
+    steps: np.ndarray
+    values: np.ndarray
+    group: int | None = None
+    """The group of runs that it is for. One for all is a power law, and makes the axes logarithmic."""
+
+
+class TaskDefinition(ABC):
+    name: ClassVar[str]
+    algorithm_base: ClassVar[type[Algorithm]] = Descent
+    """What its methods derive from. It relies on that class's options and state."""
+    data_options: ClassVar[type[Options] | None] = None
+    """What checks its [data] table."""
+    default_model: ClassVar[str | None] = None
+    """None if it has no [model] table."""
+    heeds: ClassVar[set[str]] = set()
+    """Of the keys that `check` refuses, those that mean something here."""
+    metrics: ClassVar[Metrics] = Metrics()
+    """All that it may report, in a run or a prediction."""
+    many_labels_a_row: ClassVar[bool] = False
+    predicts_with_method: ClassVar[bool] = False
+    """Whether `predict` needs the method that trained the model."""
 
     device = "cpu"
     model_bytes: int
     itemsize = 4
     """The bytes of each of the model's numbers."""
     goals: list[str]
-    """The metrics that it reports and that training improves, on which a sweep may set a target."""
+    """The metrics of this run that training improves, on which a sweep may set a target."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
+        """`ranks` are the nodes that live in this process."""
+        self.settings, self.ranks = settings, ranks
+        self.algorithm, self.options = settings.algorithm, settings.data
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
-    @abstractmethod
-    def task(self, rank: int) -> Task: ...
+    @classmethod
+    def suits(cls, algorithm: type[Algorithm]) -> bool:
+        is_general = issubclass(algorithm, cls.algorithm_base) and set(algorithm.tasks) >= set(cls.algorithm_base.tasks)
+        return is_general or cls.name in algorithm.tasks
+
+    @classmethod
+    def check(cls, settings: TaskSettings) -> None:
+        """Refuses, before any data are read, a key that would do nothing."""
+        positives = getattr(settings.algorithm, "positives_per_batch", 0)
+        for key, is_set, reason in [
+            ("gradient_norm", settings.gradient_norm, f"{settings.algorithm.name} trains no [model]"),
+            ("batch_nodes", settings.batch_nodes, f"the {cls.name} task has no [model] to batch"),
+            ("algorithm.positives_per_batch", positives, f"the {cls.name} task has no positives"),
+        ]:
+            if is_set and key not in cls.heeds:
+                raise InputError(f"{key}: {reason}; remove this key")
 
     @abstractmethod
-    def show(self, state: Any) -> tuple[Array, ...]:
+    def share(self, rank: int) -> Task: ...
+
+    def snapshot(self, state: Any) -> tuple[Array, ...]:
         """What `evaluate` needs of a node's state."""
+        return (state.x,)
 
     @abstractmethod
-    def evaluate(self, shown: Sequence[tuple[Array, ...]]) -> Evaluation:
-        """Judge what all nodes showed at one step, in rank order."""
+    def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
+        """Judge all nodes at one step, in rank order."""
 
     def is_finite(self, state: Any) -> Any:
         """False once a node has diverged. May be a tensor."""
@@ -67,3 +157,19 @@ class Workload(ABC):
     def describe(self) -> dict[str, str]:
         """Rows for the plan that is shown before a run."""
         return {}
+
+    @classmethod
+    def predict(
+        cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None, device: DeviceRequest
+    ) -> Prediction:
+        raise InputError(f"{run.path} is a run of the {cls.name} task, which has no model for new data")
+
+    @classmethod
+    def figures(cls, run: RunFolder, summary: dict[str, Any]) -> list[TaskFigure]:
+        """Beside the course of the headline metric, or under that figure's name in its place."""
+        return []
+
+    @classmethod
+    def guides(cls, metric: str, groups: list[list[Curve]]) -> list[Guide]:
+        """For a figure that compares groups of runs."""
+        return []

@@ -2,35 +2,35 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
-from algorithms.consensus import Averaging, VectorState
+from algorithms.consensus import Averaging, Consensus
 from algorithms.tasks import Task
 from netsim.payloads import Array
-from runners.scenario.schema import Scenario
+from runners.common.metrics import Metric, Metrics
 from runners.tasks.averaging import average, consensus_distance
-from runners.tasks.base import Evaluation, Workload
+from runners.tasks.base import CONSENSUS_DISTANCE, Curve, Evaluation, Guide, TaskDefinition, TaskSettings
 from runners.tasks.devices import DeviceRequest
 
 
-class VectorWorkload(Workload):
-    def __init__(self, scenario: Scenario, device: DeviceRequest) -> None:
-        super().__init__()
-        self._algorithm, self._nodes = cast(Averaging, scenario.algorithm), scenario.topology.nodes
-        self.model_bytes = 4 * self._algorithm.size
-        self.goals = ["consensus_distance", "mean_error"]
-        self._seed = scenario.seed
+class Vector(TaskDefinition):
+    """Finding the mean of the nodes' random vectors."""
 
-    def task(self, rank: int) -> Task:
-        return Task(self._seed, rank)
+    name = "vector"
+    algorithm_base = Averaging
+    metrics = Metrics(CONSENSUS_DISTANCE, mean_error=Metric("mean error", "min", vanishes=True))
 
-    def show(self, state: VectorState) -> tuple[Array, ...]:
-        return (state.x,)
+    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
+        super().__init__(settings, ranks, device)
+        self.model_bytes = self.itemsize * self.algorithm.size
+        self.goals = list(self.metrics)
 
-    def evaluate(self, shown: Sequence[tuple[Array, ...]]) -> Evaluation:
-        vectors = [x for (x,) in shown]
+    def share(self, rank: int) -> Task:
+        return Task(self.settings.seed, rank)
+
+    def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
+        vectors = [x for (x,) in snapshots]
         mean = average(vectors)
         metrics: dict[str, float | None] = {
             "consensus_distance": consensus_distance(vectors, mean),
@@ -38,7 +38,20 @@ class VectorWorkload(Workload):
         }
         return Evaluation(metrics, {"x": mean.astype(np.float32)})
 
+    @classmethod
+    def guides(cls, metric: str, groups: list[list[Curve]]) -> list[Guide]:
+        """Under plain gossip, the distance from the mean shrinks by lambda a round."""
+        guides = []
+        for group, curves in enumerate(groups if metric in CONSENSUS_DISTANCE else ()):
+            plain = [curve for curve in curves if curve.summary["algorithm"] == Consensus.name]
+            # A graph that averages exactly has no rate.
+            if plain and all(curve.summary["contraction"] > 0 for curve in plain):
+                steps = plain[0].table["step"]
+                lines = [table[metric][0] * summary["contraction"] ** steps for summary, table in plain]
+                guides.append(Guide("theory: \N{GREEK SMALL LETTER LAMDA} a step", steps, np.mean(lines, 0), group))
+        return guides
+
     @cached_property
     def _true_mean(self) -> np.ndarray:
         """Of the vectors that the nodes start with."""
-        return average([self._algorithm.first_vector(self.task(rank)) for rank in range(self._nodes)])
+        return average([self.algorithm.first_vector(self.share(rank)) for rank in range(self.settings.nodes)])

@@ -1,1 +1,1 @@
-"""The one training loop, and a run of it on each backend."""
+"""One run: `launch` starts it on either backend, and the one loop trains its nodes."""

@@ -1,12 +1,10 @@
 """How a run spent its time and its links: shares for the summary, and a Chrome trace."""
 
 import json
-import math
 from typing import Any
 
 from netsim.backends import Account
 from netsim.backends.timeline import ACTIVITIES
-from runners.cli import console
 from runners.storage.records import versioned
 from runners.storage.results import TRACE, RunFolder
 
@@ -28,7 +26,8 @@ def summarise_account(account: Account) -> dict[str, Any]:
     }
 
 
-def write_trace(folder: RunFolder, account: Account) -> None:
+def write_trace(folder: RunFolder, account: Account) -> list[str]:
+    """Returns a note if it is cut short."""
     events: list[dict[str, Any]] = []
     for node, timeline in enumerate(account.timelines):
         track = {"pid": 0, "tid": node}
@@ -43,5 +42,4 @@ def write_trace(folder: RunFolder, account: Account) -> None:
     folder.write_text(TRACE, json.dumps(trace, separators=(",", ":")))
     most = spans_to_keep(True, len(account.timelines))
     ends = [timeline.spans[-1].end for timeline in account.timelines if len(timeline.spans) == most]
-    if (cut := min(ends, default=math.inf)) < math.inf:
-        console.show_remarks([f"{TRACE} is whole up to {cut:.4g} s: it keeps {most:,} stretches for each node"], [])
+    return [f"{TRACE} is whole up to {min(ends):.4g} s: it keeps {most:,} stretches for each node"] if ends else []

@@ -5,35 +5,58 @@ they meet, each with its latest state, whenever the furthest has come far enough
 """
 
 import math
+import signal
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from netsim.backends import EVALUATION, Backend, Halt, Observation
 from netsim.backends.endpoint import Endpoint
 from runners.checkpoints.files import CheckpointHeader
-from runners.checkpoints.states import UnsavableError
 from runners.scenario.schema import Scenario
 from runners.training.node import Node
 from runners.training.recorder import Recorder
-from runners.training.signals import Interruption
+from runners.training.reporter import Reporter
 
 CHECKPOINT = "checkpoint"
+# Open MPI's mpirun passes on SIGUSR1, but after either of the others it kills its ranks within half a second.
+STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
 
-class SavedNode(NamedTuple):
-    steps: int
-    time_s: float
-    problem: str
-    """Why it cannot be saved, if so."""
-    arrays: tuple[np.ndarray]
-    """Its packed state."""
+class Interruption:
+    """Ctrl-C or a scheduler's signal, turned into a request that is heeded between two steps."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+        """The number of the first signal, once one has come."""
+
+    @contextmanager
+    def listening(self, reporter: Reporter) -> Iterator[None]:
+        def note(number: int, _: object) -> None:
+            # A scheduler and a launcher may each send SIGTERM, so only Ctrl-C insists.
+            if self.signal and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            if not self.signal:
+                reporter.interrupted()
+            self.signal = self.signal or number
+
+        # Python lets only the main thread handle signals.
+        numbers = STOPPING if threading.current_thread() is threading.main_thread() else ()
+        earlier = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-class Pace(ABC):
-    """The coordinator of the nodes in one process. Only that of node 0 has a recorder."""
+class TrainingCoordinator(ABC):
+    """Of the nodes in one process. Only that of node 0 has a recorder."""
 
     def __init__(
         self,
@@ -63,28 +86,13 @@ class Pace(ABC):
 
     def _save(self, node: Node, stopping_for: int) -> None:
         """`stopping_for` is the signal that ends the run here, or 0."""
-        problem, packed = "", b""
-        try:
-            if node.has_diverged:
-                problem = "the run has diverged"
-            else:
-                packed = node.pack()
-        except UnsavableError as error:
-            problem = str(error)
 
         def review(observation: Observation) -> bool:
             assert self._recorder is not None
-            saved: list[SavedNode] = observation.records
-            step, time_s = max(each.steps for each in saved), max(each.time_s for each in saved)
-            if reason := max(each.problem for each in saved):
-                self._recorder.saver.pass_over(step, reason)
-            else:
-                self._recorder.saver.save(step, time_s, [each.arrays[0] for each in saved])
-            self._recorder.stopped_by = stopping_for
+            self._recorder.save(observation.records, stopping_for)
             return not stopping_for
 
-        record = SavedNode(node.steps, float(node.usage.time_s), problem, (np.frombuffer(packed, np.uint8),))
-        self._backend.observe(self._comm(node), record, review, CHECKPOINT)
+        self._backend.observe(self._comm(node), node.save(), review, CHECKPOINT)
 
     def _review_models(self, observation: Observation) -> bool:
         assert self._recorder is not None
@@ -94,7 +102,7 @@ class Pace(ABC):
         return self._backend.endpoint(node.rank)
 
 
-class InStep(Pace):
+class Lockstep(TrainingCoordinator):
     _last_step: int | None = None
     _signal = 0
 
@@ -126,7 +134,7 @@ class InStep(Pace):
         self._last_step = self._last_step or furthest + 1
 
 
-class RunningFreely(Pace):
+class FreeRunning(TrainingCoordinator):
     def goes_on(self, node: Node) -> bool:
         if self._saves:
             node.usage = self._backend.usage(self._comm(node))
@@ -134,12 +142,12 @@ class RunningFreely(Pace):
         return not self._scenario.algorithm.is_done(node.state)
 
     def decide(self, statuses: list[list[int]]) -> None:
-        furthest, signal = np.max(statuses, axis=0).tolist()
+        furthest, stopping_for = np.max(statuses, axis=0).tolist()
         saving, evaluating, ends = self._due(furthest)
-        if saving or signal:
+        if saving or stopping_for:
             self._saved_step = furthest
             for node in self._nodes.values():
-                self._save(node, 0 if ends else signal)
+                self._save(node, 0 if ends else stopping_for)
         if evaluating:
             self._evaluated_step = furthest
             for node in self._nodes.values():

@@ -1,18 +1,74 @@
 """A scenario made ready to run: its graph built, its data loaded and its model checked."""
 
-import pkgutil
+from typing import NamedTuple
+
+import networkx as nx
 
 from netsim.errors import InputError
+from netsim.hardware.compute_model import Processor
 from netsim.memory import require_memory
 from netsim.topologies.mixing import Mixing
+from runners.common.user_code import short_name
 from runners.scenario.schema import Scenario
 from runners.scenario.user_algorithm import unheeded_options
-from runners.tasks.base import Workload
 from runners.tasks.devices import DeviceRequest
-from runners.tasks.kinds import TASK_KINDS
 
 # A node holds at least its model, the copy that it sends and the copy that is observed.
 FEWEST_COPIES = 3
+
+
+class Hardware(NamedTuple):
+    """What a Simulation is built from."""
+
+    mixing: Mixing
+    network: nx.Graph
+    processors: list[Processor]
+
+    @classmethod
+    def of(cls, scenario: Scenario, mixing: Mixing) -> "Hardware":
+        network = scenario.network.graph(mixing, scenario.seed)
+        return cls(mixing, network, scenario.compute.processors(mixing.size, scenario.seed))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.network.graph["notes"])
+
+
+class Experiment:
+    def __init__(self, scenario: Scenario, device: DeviceRequest, ranks: range | None = None) -> None:
+        """`ranks` are the nodes in this process, unless it has all."""
+        self.scenario = scenario
+        self.mixing = scenario.topology.mixing(scenario.seed)
+        check_fit(scenario, self.mixing)
+        self.task = scenario.definition(scenario.task_settings, ranks or range(self.mixing.size), device)
+        self.notes = self.mixing.notes + self.task.notes
+        self.warnings = self.task.warnings + unheeded_options(scenario.algorithm)
+        if self.task.device == "cpu":
+            nodes, size = len(self.task.ranks), self.task.model_bytes
+            what = f"{nodes:,} nodes with {size / 1e6:,.0f} MB each"
+            require_memory(FEWEST_COPIES * nodes * size, what, "lower topology.nodes or the size of the model")
+
+    def hardware(self) -> Hardware:
+        return Hardware.of(self.scenario, self.mixing)
+
+    @property
+    def bytes_per_round(self) -> float | None:
+        itemsize = self.task.itemsize
+        message_bytes = self.scenario.compression.message_bytes(self.task.model_bytes // itemsize, itemsize)
+        return self.scenario.algorithm.bytes_per_round(self.mixing, message_bytes)
+
+    def describe(self) -> dict[str, str]:
+        """Rows for the plan."""
+        scenario = self.scenario
+        steps = f", {scenario.steps:,} steps" if scenario.steps else ""
+        rows = {
+            "algorithm": short_name(scenario.algorithm.name) + steps,
+            "nodes": f"{scenario.topology.nodes:,} ({scenario.topology.name})",
+        }
+        if (round_bytes := self.bytes_per_round) is not None:
+            rows |= {"spectral gap": f"{self.mixing.spectral_gap:.5g}", "bytes a round": f"{round_bytes:,.0f}"}
+        conditions = {"compression": scenario.compression.name, "faults": ", ".join(scenario.faults.asked()) or "none"}
+        return rows | {label: text for label, text in conditions.items() if text != "none"} | self.task.describe()
 
 
 def check_fit(scenario: Scenario, mixing: Mixing) -> None:
@@ -30,29 +86,3 @@ def check_fit(scenario: Scenario, mixing: Mixing) -> None:
     for outage in scenario.faults.links_down:
         if mixing.repeats and not mixing.graph.has_edge(*outage.link):
             raise InputError(f"faults.links_down: {outage.link} is no edge of this [topology]")
-
-
-class Experiment:
-    def __init__(self, scenario: Scenario, device: DeviceRequest, nodes_here: int) -> None:
-        self.scenario = scenario
-        self.mixing = scenario.topology.mixing(scenario.seed)
-        check_fit(scenario, self.mixing)
-        workload = pkgutil.resolve_name(TASK_KINDS[scenario.task].workload)
-        self.workload: Workload = workload(scenario, device)
-        self.notes = self.mixing.notes + self.workload.notes
-        self.warnings = self.workload.warnings + unheeded_options(scenario.algorithm)
-        self._check_memory(nodes_here)
-
-    @property
-    def bytes_per_round(self) -> float | None:
-        itemsize = self.workload.itemsize
-        message_bytes = self.scenario.compression.message_bytes(self.workload.model_bytes // itemsize, itemsize)
-        return self.scenario.algorithm.bytes_per_round(self.mixing, message_bytes)
-
-    def _check_memory(self, nodes: int) -> None:
-        if self.workload.device == "cpu":
-            require_memory(
-                FEWEST_COPIES * nodes * self.workload.model_bytes,
-                f"{nodes:,} nodes with {self.workload.model_bytes / 1e6:,.0f} MB each",
-                "lower topology.nodes or the size of the model",
-            )

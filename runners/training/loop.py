@@ -1,23 +1,16 @@
 """The one training loop. Every node runs it, on either backend."""
 
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from netsim.backends import Backend
 from netsim.backends.endpoint import Endpoint
-from runners.checkpoints.files import CheckpointHeader
-from runners.training.coordinators import InStep, RunningFreely
+from runners.training.coordinators import FreeRunning, Lockstep
 from runners.training.experiment import Experiment
+from runners.training.mistakes import watching_awaits
 from runners.training.node import Node
 from runners.training.recorder import Recorder
-from runners.training.slips import watching_awaits
-
-
-class Start(NamedTuple):
-    """Where a resumed run goes on, with the packed states of the nodes in this process."""
-
-    about: CheckpointHeader
-    states: dict[int, bytes]
+from runners.training.reporter import Reporter
+from runners.training.runtimes import Start
 
 
 def train(experiment: Experiment, backend: Backend, recorder: Recorder | None, start: Start | None) -> None:
@@ -26,8 +19,8 @@ def train(experiment: Experiment, backend: Backend, recorder: Recorder | None, s
     nodes = {rank: Node(experiment, rank) for rank in backend.ranks}
     if start is not None:
         _restore(nodes, start, algorithm.asynchronous)
-    pace_class = RunningFreely if algorithm.asynchronous or algorithm.ends_by_itself else InStep
-    pace = pace_class(scenario, backend, nodes, recorder, None if start is None else start.about)
+    kind = FreeRunning if algorithm.asynchronous or algorithm.ends_by_itself else Lockstep
+    coordinator = kind(scenario, backend, nodes, recorder, None if start is None else start.header)
 
     async def run_node(comm: Endpoint) -> None:
         node = nodes[comm.rank]
@@ -35,21 +28,21 @@ def train(experiment: Experiment, backend: Backend, recorder: Recorder | None, s
             await backend.catch_up(comm, node.usage)
             if algorithm.asynchronous:
                 await node.restart(comm)
-        while pace.goes_on(node):
+        while coordinator.goes_on(node):
             await node.step(comm)
             check_awaits()
             if recorder is not None and comm.rank == 0:
-                recorder.progress.show(*experiment.workload.progress(node.state) or (node.steps, scenario.steps))
-        pace.evaluate(node, await node.finish(comm))
+                recorder.reporter.advance(*experiment.task.progress(node.state) or (node.steps, scenario.steps))
+        coordinator.evaluate(node, await node.finish(comm))
 
     with watching_awaits() as check_awaits, ExitStack() as stack:
         if recorder is not None:
-            stack.enter_context(recorder.progress)
+            stack.enter_context(recorder.reporter.training())
         if scenario.checkpoint_every != 0:
-            stack.enter_context(pace.interruption.listening(speak=recorder is not None))
-        backend.run(run_node, pace)
+            stack.enter_context(coordinator.interruption.listening(recorder.reporter if recorder else Reporter()))
+        backend.run(run_node, coordinator)
     if recorder is not None:
-        recorder.signal = recorder.stopped_by or pace.interruption.signal
+        recorder.signal = recorder.stopped_by or coordinator.interruption.signal
 
 
 def _restore(nodes: dict[int, Node], start: Start, asynchronous: bool) -> None:
@@ -58,4 +51,4 @@ def _restore(nodes: dict[int, Node], start: Start, asynchronous: bool) -> None:
     # Without everybody's tape, all go on together from the time of the latest.
     if asynchronous or any(node.usage.tape is None for node in nodes.values()):
         for node in nodes.values():
-            node.usage = node.usage._replace(time_s=start.about.time_s, tape=None)
+            node.usage = node.usage._replace(time_s=start.header.time_s, tape=None)

@@ -3,14 +3,16 @@
 from types import CoroutineType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from netsim import Communicator, InputError
 from netsim.backends import Usage
 from netsim.backends.timeline import ACTIVITIES
 from netsim.faults import FaultyView
 from netsim.payloads import Array
-from runners.checkpoints.states import is_record_class, pack, record_classes_in, unpack
+from runners.checkpoints.states import UnsavableError, is_record_class, pack, record_classes_in, unpack
 from runners.training.experiment import Experiment
-from runners.training.slips import mend_for
+from runners.training.mistakes import mend_for
 
 
 class NodeSnapshot(NamedTuple):
@@ -24,16 +26,25 @@ class NodeSnapshot(NamedTuple):
     """What the task needs of its state."""
 
 
+class SavedNode(NamedTuple):
+    steps: int
+    time_s: float
+    problem: str
+    """Why it cannot be saved, if so."""
+    arrays: tuple[np.ndarray]
+    """Its packed state."""
+
+
 class Node:
     def __init__(self, experiment: Experiment, rank: int) -> None:
         self.rank = rank
         self.steps = 0
         self.usage = Usage(0.0, dict.fromkeys(ACTIVITIES, 0.0), [], 0, b"")
         """What it had spent when it came to its state. The loop keeps this up to date where it is needed."""
-        self._scenario, self._workload = experiment.scenario, experiment.workload
+        self._scenario, self._definition = experiment.scenario, experiment.task
         self._algorithm = experiment.scenario.algorithm
         self._has_faults = bool(experiment.scenario.faults.asked())
-        self._task = self._workload.task(rank)
+        self._task = self._definition.share(rank)
         self.state = self._algorithm.init(self._task)
         self.reported_names = list(self._algorithm.report(self.state))
         self._first_classes = set(record_classes_in(self.state))
@@ -58,8 +69,10 @@ class Node:
             error.add_note(f"at step {t + 1}")
             raise
         if state is None or type(getattr(state, "x", None)) is CoroutineType:
-            slip = "nothing; return the new state" if state is None else "a coroutine as x; put `await` before the call"
-            raise InputError(f"the algorithm's step {t + 1} returned {slip}")
+            found = (
+                "nothing; return the new state" if state is None else "a coroutine as x; put `await` before the call"
+            )
+            raise InputError(f"the algorithm's step {t + 1} returned {found}")
         if not hasattr(state, "x") and hasattr(self.state, "x"):
             raise InputError(
                 f"the algorithm's step {t + 1} returned a {type(state).__name__}; "
@@ -69,7 +82,7 @@ class Node:
         if not self._is_down(t):
             self.state, self._compression_memory = state, compressing and compressing.memory
         self.steps += 1
-        self._finite_steps = self._finite_steps + self._workload.is_finite(self.state)
+        self._finite_steps = self._finite_steps + self._definition.is_finite(self.state)
 
     async def restart(self, comm: Communicator) -> None:
         self.state = await self._algorithm.restart(comm, self._task, self.state)
@@ -88,7 +101,18 @@ class Node:
             )
         diverged_at = int(self._finite_steps) + 1 if self.has_diverged else None
         reported = {name: float(value) for name, value in report.items()}
-        return NodeSnapshot(self.steps, diverged_at, is_down, reported, self._workload.show(state))
+        return NodeSnapshot(self.steps, diverged_at, is_down, reported, self._definition.snapshot(state))
+
+    def save(self) -> SavedNode:
+        problem, packed = "", b""
+        try:
+            if self.has_diverged:
+                problem = "the run has diverged"
+            else:
+                packed = self.pack()
+        except UnsavableError as error:
+            problem = str(error)
+        return SavedNode(self.steps, float(self.usage.time_s), problem, (np.frombuffer(packed, np.uint8),))
 
     def pack(self) -> bytes:
         usage = self.usage._replace(tape=None if self.usage.tape is None else bytes(self.usage.tape))
@@ -96,7 +120,7 @@ class Node:
         return pack(saved, self._record_classes())
 
     def restore(self, packed: bytes) -> None:
-        saved = unpack(packed, self._record_classes(), self._workload.device)
+        saved = unpack(packed, self._record_classes(), self._definition.device)
         # What the user's code imports is in no fingerprint.
         now, then = (getattr(getattr(state, "x", None), "shape", ()) for state in (self.state, saved["state"]))
         if now != then:

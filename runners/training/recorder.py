@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 
 from netsim.backends import Account, Observation
 from netsim.errors import InputError
+from runners.checkpoints.files import Checkpoint
 from runners.checkpoints.saver import Saver
-from runners.cli import console
-from runners.cli.command import FAILURE, SIGNALLED, SUCCESS
-from runners.cli.progress import Progress
+from runners.common.metrics import Metrics
 from runners.common.user_code import short_name
-from runners.storage.results import METRICS, RunFolder
+from runners.scenario.fingerprints import Fingerprints
+from runners.storage.results import CONVERGENCE_FIGURE, METRICS, MODEL, RunFolder
 from runners.tasks.base import Evaluation
+from runners.tasks.registry import define_metrics
 from runners.training.accounting import summarise_account, write_trace
 from runners.training.experiment import Experiment
-from runners.training.node import NodeSnapshot
-from runners.training.request import Request
+from runners.training.node import NodeSnapshot, SavedNode
+from runners.training.reporter import Reporter, RunResult
+from runners.training.runtimes import Runtime
 
-MOST_STEPS_A_LATENCY = 20
 VERSIONED_LIBRARIES = ("numpy", "scipy", "networkx", "simpy", "mpi4py", "torch", "torchvision", "numba")
 
 
@@ -35,28 +36,26 @@ class Milestone(NamedTuple):
 
 class Recorder:
     def __init__(
-        self, experiment: Experiment, request: Request, folder: RunFolder, about_backend: dict[str, Any]
+        self,
+        experiment: Experiment,
+        runtime: Runtime,
+        folder: RunFolder,
+        fingerprints: Fingerprints,
+        checkpoint: Checkpoint | None,
+        reporter: Reporter,
     ) -> None:
-        """`about_backend` goes into the summary."""
-        self.progress = Progress()
-        self._experiment = experiment
-        self._folder = folder
-        self._about_backend = about_backend
-        self._latest: Milestone | None = None
-        self.diverged_at: int | None = None
+        self.reporter = reporter
         self.stopped_by = 0
         """The signal for which the run has been stopped."""
         self.signal = 0
-        """Also one that came too late to stop it. That still decides the exit status, so that a script ends too."""
-        checkpoint = request.checkpoint
-        start = None if checkpoint is None else checkpoint.about
-        self.saver = Saver(experiment.scenario, request.fingerprints, folder, about_backend["backend"], start)
-        folder.write_scenario(experiment.scenario.to_toml(), request.fingerprints.of(experiment.scenario))
+        """Also one that came too late to stop it."""
+        self._experiment, self._scenario = experiment, experiment.scenario
+        self._runtime, self._folder = runtime, folder
+        self._latest: Milestone | None = None
+        self._diverged_at: int | None = None
+        self._saver = Saver(self._scenario, fingerprints, folder, runtime.name, checkpoint and checkpoint.header)
+        folder.write_scenario(self._scenario.to_toml(), fingerprints.of(self._scenario))
         folder.rewind(b"" if checkpoint is None else checkpoint.metrics)
-
-    @property
-    def ran_to_its_end(self) -> bool:
-        return self.diverged_at is None and not self.stopped_by
 
     @contextmanager
     def advising(self) -> Iterator[None]:
@@ -64,21 +63,21 @@ class Recorder:
         try:
             yield
         except InputError as error:
-            if self.saver.saved_step is None:
+            if self._saver.saved_step is None:
                 raise
-            raise InputError(f"{error}; {self.saver.advice}") from None
+            raise InputError(f"{error}; {self._saver.advice}") from None
 
     def record(self, observation: Observation) -> bool:
         """Evaluate the nodes' states. Returns whether the run should go on."""
         nodes: list[NodeSnapshot] = observation.records
         step = max(node.steps for node in nodes)
-        self.diverged_at = min((node.diverged_at for node in nodes if node.diverged_at), default=None)
-        if self.diverged_at is not None:
+        self._diverged_at = min((node.diverged_at for node in nodes if node.diverged_at), default=None)
+        if self._diverged_at is not None:
             return False
         nodes = [node for node in nodes if not node.is_down] or nodes
-        evaluation = self._experiment.workload.evaluate([node.arrays for node in nodes])
+        evaluation = self._experiment.task.evaluate([node.arrays for node in nodes])
         if not all(value is None or math.isfinite(value) for value in evaluation.metrics.values()):
-            self.diverged_at = step
+            self._diverged_at = step
             return False
         costs = {"time_s": float(observation.time_s), "bytes_sent": observation.bytes_sent}
         for name in nodes[0].reported:
@@ -87,80 +86,85 @@ class Recorder:
             mean = sum(node.reported[name] for node in nodes) / len(nodes)
             evaluation.metrics[name] = mean if math.isfinite(mean) else None
         self._folder.append_metrics({"step": step, **costs, **evaluation.metrics})
-        self.saver.evaluated_step = step
+        self._saver.evaluated_step = step
         self._latest = Milestone(step, costs | {"messages_sent": observation.messages_sent}, evaluation)
-        self.progress.status = " ".join(next(iter(console.metric_rows(evaluation.metrics).items())))
+        self.reporter.evaluated(evaluation.metrics, self._define(evaluation))
         return True
 
-    def finish(self, account: Account) -> int:
-        """Write and show the results of the last sound evaluation. Returns the exit status."""
-        from runners.plotting.run_figures import draw_run
+    def save(self, nodes: list[SavedNode], stopping_for: int) -> None:
+        """A checkpoint that cannot be written costs a warning, and never the run."""
+        self.stopped_by = stopping_for
+        step = max(node.steps for node in nodes)
+        try:
+            if problem := max(node.problem for node in nodes):
+                raise InputError(problem)
+            self._saver.save(step, max(node.time_s for node in nodes), [node.arrays[0] for node in nodes])
+        except InputError as error:
+            self.reporter.remark(warnings=[f"step {step:,} was not saved: {error}; {self._saver.advice}"])
 
+    def finish(self, account: Account) -> RunResult:
+        """Keeps the results of the last sound evaluation."""
+        path = self._folder.path
         if self.stopped_by:
-            console.show_remarks([f"stopped by {signal.Signals(self.stopped_by).name}; {self.saver.advice}"], [])
-            return SIGNALLED + self.stopped_by
-        if self._latest is None and self.saver.resumed:
-            console.show_error(f"the run diverged at step {self.diverged_at}; try a smaller algorithm.lr")
-            return FAILURE
+            self.reporter.remark([f"stopped by {signal.Signals(self.stopped_by).name}; {self._saver.advice}"])
+            return RunResult(path, signal=self.stopped_by)
+        diverged = f"the run diverged at step {self._diverged_at}; {self._scenario.algorithm.divergence_mend}"
         if self._latest is None:
-            console.show_error("the model's scores are not finite before any training; check the model and its weights")
-            return FAILURE
-        evaluation = self._latest.evaluation
-        for name, text in evaluation.files().items():
-            self._folder.write_text(name, text)
-        evaluation = evaluation._replace(warnings=[*evaluation.warnings, *self._warn_of_idle_links(self._latest)])
-        self._latest = self._latest._replace(evaluation=evaluation)
-        summary = self._summarise(self._latest, self._folder.write_model(evaluation.weights), account)
+            unsound = "the model's scores are not finite before any training; check the model and its weights"
+            return RunResult(path, failure=diverged if self._saver.resumed else unsound)
+        summary = self._write_results(self._latest, account)
+        if self._diverged_at is None:
+            return RunResult(path, summary, signal=self.signal)
+        return RunResult(path, summary, f"{diverged}. The results up to step {self._latest.step} are kept in {path}")
+
+    def _write_results(self, last: Milestone, account: Account) -> dict[str, Any]:
+        folder, files = self._folder, last.evaluation.files()
+        for name, text in files.items():
+            folder.write_text(name, text)
+        summary = self._summarise(last, folder.write_model(last.evaluation.weights), account)
+        warnings = [*last.evaluation.warnings, *self._runtime.conclude(self._scenario, folder, summary)]
+        summary["warnings"] += warnings
+        figures = (figure.file for figure in self._experiment.task.figures(folder, summary))
+        summary["files"] = [MODEL, *files, *(name for name in figures if name != CONVERGENCE_FIGURE)]
         if any(timeline.spans for timeline in account.timelines):
-            write_trace(self._folder, account)
-        draw_run(self._folder, summary)
+            self.reporter.remark(write_trace(folder, account))
+        self.reporter.draw(folder, summary)
         # Last, as it marks the run as complete.
-        self._folder.write_summary(summary)
-        if self._experiment.scenario.algorithm.ends_by_itself:
-            self._folder.remove_checkpoints()
-        console.show_remarks([], list(evaluation.warnings))
-        console.show_summary(summary, self._folder.path)
-        if self.diverged_at is None:
-            return SIGNALLED + self.signal if self.signal else SUCCESS
-        console.show_error(
-            f"the run diverged at step {self.diverged_at}; try a smaller algorithm.lr. "
-            f"The results up to step {self._latest.step} are kept in {self._folder.path}"
-        )
-        return FAILURE
+        folder.write_summary(summary)
+        if self._scenario.algorithm.ends_by_itself:
+            folder.remove_checkpoints()
+        self.reporter.remark(warnings=warnings)
+        return summary
 
-    def _warn_of_idle_links(self, last: Milestone) -> list[str]:
-        scenario, seconds = self._experiment.scenario, last.costs["time_s"]
-        free_running = scenario.algorithm.asynchronous and not scenario.algorithm.ends_by_itself
-        hurried = seconds * MOST_STEPS_A_LATENCY < scenario.network.latency * last.step
-        if not (free_running and hurried and self._about_backend["backend"] == "sim"):
-            return []
-        return [
-            f"a node takes over {MOST_STEPS_A_LATENCY} steps while one message is on its way, so the nodes have "
-            'mostly worked alone; if that is not meant, set compute.step_time, such as "1 ms"'
-        ]
+    def _define(self, evaluation: Evaluation) -> Metrics:
+        names = [*evaluation.metrics, *evaluation.extras]
+        return define_metrics(self._scenario.definition, type(self._scenario.algorithm), names)
 
-    def _summarise(self, milestone: Milestone, model_sha256: str, account: Account) -> dict[str, Any]:
-        scenario, workload = self._experiment.scenario, self._experiment.workload
+    def _summarise(self, last: Milestone, model_sha256: str, account: Account) -> dict[str, Any]:
+        scenario, experiment = self._scenario, self._experiment
         loaded = [library for library in VERSIONED_LIBRARIES if library in sys.modules]
         versions = {"python": platform.python_version()} | {name: version(name) for name in ["gossiplab", *loaded]}
         return {
-            "status": "finished" if self.diverged_at is None else "diverged",
-            "diverged_at_step": self.diverged_at,
-            **self._about_backend,
-            "device": workload.device,
+            "status": "finished" if self._diverged_at is None else "diverged",
+            "diverged_at_step": self._diverged_at,
+            **self._runtime.summary,
+            "device": experiment.task.device,
+            "task": scenario.task,
             "algorithm": short_name(scenario.algorithm.name),
+            "asynchronous": scenario.algorithm.asynchronous,
             "topology": scenario.topology.name,
             "nodes": scenario.topology.nodes,
-            "spectral_gap": self._experiment.mixing.spectral_gap,
-            "contraction": self._experiment.mixing.contraction,
-            "steps": milestone.step,
-            **milestone.costs,
+            "spectral_gap": experiment.mixing.spectral_gap,
+            "contraction": experiment.mixing.contraction,
+            "steps": last.step,
+            **last.costs,
             **summarise_account(account),
-            "resumed": [resumption.model_dump() for resumption in self.saver.resumed],
+            "resumed": [resumption.model_dump() for resumption in self._saver.resumed],
             "model_sha256": model_sha256,
-            "metrics": milestone.evaluation.metrics,
-            "extras": dict(milestone.evaluation.extras),
-            "notes": self._experiment.notes,
-            "warnings": [*self._experiment.warnings, *milestone.evaluation.warnings],
+            "metrics": last.evaluation.metrics,
+            "extras": dict(last.evaluation.extras),
+            "definitions": {name: metric._asdict() for name, metric in self._define(last.evaluation).items()},
+            "notes": experiment.notes,
+            "warnings": list(experiment.warnings),
             "versions": versions,
         }

@@ -16,13 +16,13 @@ class Trained(NamedTuple):
 
     @property
     def metrics(self):
-        workload = self.experiment.workload
-        return workload.evaluate([workload.show(state) for state in self.states]).metrics
+        task = self.experiment.task
+        return task.evaluate([task.snapshot(state) for state in self.states]).metrics
 
 
 def train(name, *overrides):
     scenario = load_scenario(ROOT / "scenarios" / f"{name}.toml", overrides)
-    experiment = Experiment(scenario, DeviceRequest("cpu"), scenario.topology.nodes)
+    experiment = Experiment(scenario, DeviceRequest("cpu"))
     mixing, seed = experiment.mixing, scenario.seed
 
     async def run_node(comm):

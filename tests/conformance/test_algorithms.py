@@ -13,6 +13,7 @@ from runners.scenario.loading import load_scenario
 from runners.sweeps.jobs import replay_point, train_point
 from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
+from runners.training.reporter import Reporter
 from tests.support import mpirun, sets, summary_of
 
 NODES, STEPS = 3, 12
@@ -100,9 +101,9 @@ def test_an_asynchronous_method_repeats_in_the_simulator_and_runs_under_mpi(name
 )
 def test_the_announced_bytes_are_sent(name, simulate):
     folder = simulate(*small_run(name))
-    experiment = Experiment(load_scenario(folder / "scenario.toml"), DeviceRequest("cpu"), NODES)
+    experiment = Experiment(load_scenario(folder / "scenario.toml"), DeviceRequest("cpu"))
     algorithm = experiment.scenario.algorithm
-    assert set(experiment.workload.goals) <= summary_of(folder)["metrics"].keys()
+    assert set(experiment.task.goals) <= summary_of(folder)["metrics"].keys()
     assert summary_of(folder)["bytes_sent"] == experiment.bytes_per_round * STEPS / getattr(algorithm, "period", 1)
 
 
@@ -120,7 +121,7 @@ def test_a_replay_equals_the_full_run(name, simulate, tmp_path):
     for folder, model in (taped, trained), (replayed, full):
         folder.mkdir()
         shutil.copy(model / "scenario.toml", folder)
-    assert train_point(taped, "cpu", taped=True) is replay_point(replayed, taped) is None
+    assert train_point(taped, "cpu", taped=True, reporter=Reporter) is replay_point(replayed, taped, Reporter) is None
     for folder, model in (taped, trained), (replayed, full):
         assert (folder / "metrics.csv").read_text() == (model / "metrics.csv").read_text()
         for key in "time_s", "time_shares", "busiest_link", "bytes_sent", "model_sha256":

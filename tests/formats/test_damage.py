@@ -22,10 +22,9 @@ from runners import plot, predict, sim
 from runners.checkpoints.files import Checkpoint, newest_first
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_warnings
-from runners.storage.archive import read_archive, write_archive
+from runners.storage.archive import read_archive, read_tapes, write_archive, write_tapes
 from runners.storage.records import DamagedError
 from runners.storage.results import RunFolder, read_weights
-from runners.storage.tapes import read_tapes, write_tapes
 from runners.tasks.devices import DeviceRequest
 from tests.formats.make_samples import extended, resume_sweep
 from tests.support import sets, simulation

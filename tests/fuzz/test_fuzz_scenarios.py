@@ -8,7 +8,7 @@ from netsim.errors import InputError
 from runners.scenario.loading import Draft, load_scenario
 from runners.scenario.schema import TABLES, Menu, Scenario, tables_for
 from runners.sweeps.definition import load_sweep
-from runners.tasks.kinds import TASK_KINDS
+from runners.tasks.registry import TASKS
 
 ODD_VALUES = [
     *(
@@ -45,7 +45,7 @@ PIECES = [*"019 \n\"'.,=[]{}#-", "nan", "[]", "{}", '""', "a.", "name", "sweep."
 def every_key():
     """Each declared option once, with the settings under which it applies."""
     keys = {(Scenario, key): ([], key) for key in [*Scenario.model_fields, "target", "sweep"]}
-    for task in TASK_KINDS:
+    for task in TASKS:
         for table, checker in tables_for(task).items():
             menu = checker if isinstance(checker, Menu) else None
             for options in menu.choices.values() if menu else [checker]:

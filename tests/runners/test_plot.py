@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from runners import plot, sweep
 from runners.plotting.choosing import sensible_charts
-from runners.plotting.study import load_study
-from runners.plotting.tables import results_table
 from runners.storage.results import RunFolder
+from runners.studies.study import load_study
+from runners.studies.tables import results_table
 from tests.support import sets, summary_of
 
 SWEEP = """

@@ -55,7 +55,7 @@ from runners.cli import console
 def show_plan(*_):
     sys.stdout.close()
     raise OSError("the cause")
-console.show_plan = show_plan
+console.show_rows = show_plan
 sys.exit(real.main(["consensus", "--set", "topology.nodes=2"]))
 """
     job = mpirun(2, "-c", code, cwd=tmp_path, timeout=60)

@@ -1,1 +1,1 @@
-"""What the binary and multiclass tasks share: from labelled files to shards, and the torch models."""
+"""The binary and multiclass tasks: from labelled files to shards, a torch model and its scores."""

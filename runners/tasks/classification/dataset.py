@@ -4,6 +4,7 @@ The order is: split off the test rows, thin the positives, hold out validation r
 share out. Only the last step knows the number of nodes, so runs that differ in it see the same data.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,12 +16,10 @@ from runners.data.formats import TABLE_KEYS, read_source
 from runners.data.known_sets import KNOWN_SETS
 from runners.data.layout import ImageLayout, ReadOptions
 from runners.tasks.classification.column_encoding import MAX_LEVELS
-from runners.tasks.classification.hazards import find_hazards
 from runners.tasks.classification.labelling import Labelling
 from runners.tasks.classification.options import BinaryData, LabelledData
-from runners.tasks.classification.partitions import Population, share_out
+from runners.tasks.classification.partitions import Population, hold_out, share_out, thin
 from runners.tasks.classification.preprocessing import Features, Preprocessing
-from runners.tasks.classification.splitting import hold_out, thin
 
 DEFAULT_TEST_SHARE = 0.25
 DEFAULT_ALPHA = 0.5
@@ -130,3 +129,33 @@ def describe(preprocessing: Preprocessing) -> list[str]:
         ],
     }
     return [f"{finding}: {listing(names)}" for finding, names in findings.items() if names]
+
+
+def find_hazards(dataset: Dataset) -> list[str]:
+    labelling = dataset.preprocessing.labelling
+    lacks: dict[str, Callable[[np.ndarray], bool]] = {"no rows, and only relay": lambda labels: not len(labels)}
+    if labelling.positive:
+        lacks["no positive rows"] = lambda labels: bool(len(labels) and not labels.any())
+        lacks["no negative rows"] = lambda labels: bool(len(labels) and labels.all())
+    warnings = [
+        f"{len(nodes)} of {len(dataset.shards)} nodes have {lack} (node {listing(nodes)})"
+        for lack, applies in lacks.items()
+        if (nodes := [node for node, rows in enumerate(dataset.shards) if applies(dataset.train.labels[rows])])
+    ]
+    for name, split in (("test", dataset.test), ("validation", dataset.validation)):
+        if split is not None:
+            gaps = _one_sided(split.labels) if labelling.positive else _absent(split.labels, labelling.classes)
+            warnings += [f"the {name} set has {gap}" for gap in gaps]
+    return warnings
+
+
+def _one_sided(positive: np.ndarray) -> Iterator[str]:
+    if not positive.any():
+        yield "no positive row, so its average precision is undefined"
+    elif positive.all():
+        yield "no negative row, so any model's average precision is 1"
+
+
+def _absent(labels: np.ndarray, classes: list[str]) -> Iterator[str]:
+    if absent := [repr(classes[place]) for place in np.setdiff1d(np.arange(len(classes)), labels)]:
+        yield f"no row of {listing(absent)}, so its metrics leave out {len(absent)} of the {len(classes)} classes"

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.utils.flop_counter import FlopCounterMode
 
 from algorithms.tasks import Buffers, Forward, Forwards
 from netsim.errors import InputError
 from netsim.seeding import random_stream
 from runners.common.user_code import short_name
+from runners.tasks.averaging import average
 from runners.tasks.classification.inputs import Inputs
-from runners.tasks.classification.models import Model, UserModel
 from runners.tasks.classification.perceptron import Perceptron
+from runners.tasks.models import Model, UserModel
 
 PROBE_ROWS = 3
 
@@ -96,6 +98,16 @@ class FlatModel:
             for own, buffer in zip(self._buffers.values(), buffers, strict=True):
                 own.copy_(buffer)
 
+    def load_mean(self, mean: np.ndarray, buffers: Sequence[Buffers], initial: Buffers) -> None:
+        """Buffers are averaged over the nodes that have trained: one that only relays still holds the first ones."""
+        trained = [own for own in buffers if not all(map(torch.equal, own, initial))] or [initial]
+        averaged = tuple(
+            torch.from_numpy(average([copy.cpu().numpy() for copy in copies])) if first.is_floating_point() else first
+            for copies in zip(*trained, strict=True)
+            for first in copies[:1]
+        )
+        self.load(torch.from_numpy(mean), averaged)
+
     def weights(self) -> dict[str, np.ndarray]:
         """A copy of the module's state_dict."""
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._module.state_dict().items()}
@@ -149,9 +161,11 @@ class FlatModel:
     @cached_property
     def flops_per_row(self) -> float:
         """Of the matrix products and convolutions in a forward and a backward pass."""
-        from runners.tasks.classification.flops import count_flops
-
-        return count_flops(self.rehearse) / PROBE_ROWS
+        if self._perceptron is not None:
+            return self._perceptron.flops_per_row
+        with FlopCounterMode(display=False) as counter:
+            self.rehearse()
+        return int(counter.get_total_flops()) / PROBE_ROWS
 
     @property
     def has_batch_norm(self) -> bool:

@@ -1,6 +1,6 @@
 """The [data] tables of the classification tasks, and every check of them that needs no data read."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -35,11 +35,12 @@ Column = Annotated[str | int, BeforeValidator(name_or_number)]
 Columns = Annotated[list[Column], BeforeValidator(listed)]
 Label = Annotated[bool | int | float | str, BeforeValidator(label_value)]
 Labels = Annotated[list[Label], BeforeValidator(listed), Field(min_length=1)]
-Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class LabelledData(Options):
     """Where the rows come from, and how they are shared out among the nodes."""
+
+    costless_keys: ClassVar = {"test_path", "test_share", "validation", "partition", "alpha", "silo"}
 
     name: str | None = None
     """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your
@@ -49,7 +50,7 @@ class LabelledData(Options):
     folder that holds the set; without it, the set is downloaded once into a cache."""
     test_path: ExistingPath | None = None
     """Test rows, in the format of `path`. Without it, the data's own test part or else a stratified split."""
-    test_share: Share | None = None
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of rows held out for testing when the data have no test part; 0.25 if left out."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of the training rows held out for tuning."""

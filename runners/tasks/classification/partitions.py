@@ -1,4 +1,7 @@
-"""Ways to share out the training rows. Each gives every row one owner, so none is lost or used twice."""
+"""Dividing rows: those to hold out or to drop, and the nodes' shares. Row numbers come back in rising order.
+
+Each partition gives every row one owner, so none is lost or used twice.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +10,33 @@ import numpy as np
 
 from netsim.errors import InputError
 from runners.data.examples import Categories, listing
+
+
+def hold_out(
+    labels: np.ndarray, strata: np.ndarray, share: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows kept and the rows held out: `share` of those with each label.
+
+    Where a label has two or more, both sides get one. Each stratum is split in proportion too.
+    """
+    held = np.zeros(len(labels), dtype=bool)
+    for label in np.unique(labels)[::-1]:
+        members = np.flatnonzero(labels == label)
+        if len(members) < 2 or share == 0:
+            continue
+        count = min(max(round(share * len(members)), 1), len(members) - 1)
+        by_stratum = members[np.lexsort((random.random(len(members)), strata[members]))]
+        evenly_spaced = (np.arange(count) * len(members) + random.integers(len(members))) // count
+        held[by_stratum[evenly_spaced]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def thin(positive: np.ndarray, keep: float, random: np.random.Generator) -> np.ndarray:
+    """Every negative, and a share of the positives: one at least. A smaller share keeps a subset."""
+    positives = random.permutation(np.flatnonzero(positive))
+    kept = ~positive
+    kept[positives[: max(round(keep * len(positives)), 1)]] = True
+    return np.flatnonzero(kept)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ class Perceptron:
     def __init__(self, module: nn.Module) -> None:
         self._shapes = [tuple(layer.weight.shape) for layer in module.children() if isinstance(layer, nn.Linear)]
         self._sizes = [size for outputs, inputs in self._shapes for size in (outputs * inputs, outputs)]
+        # Three products for each layer, but none leads back to the inputs. Torch's counter takes a second to load.
+        self.flops_per_row = 2.0 * (3 * sum(self._sizes[::2]) - self._sizes[0])
 
     @staticmethod
     def fits(module: nn.Module) -> bool:

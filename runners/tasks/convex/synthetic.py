@@ -11,8 +11,7 @@ from torch import Tensor
 
 from netsim.errors import InputError
 from netsim.seeding import random_stream
-from runners.tasks.convex.losses import Loss
-from runners.tasks.convex.objective import Objective
+from runners.tasks.convex.objective import Loss, Objective
 from runners.tasks.convex.options import ConvexData
 
 MOST_VALUES = 20_000_000

@@ -13,6 +13,7 @@ class MultilabelData(Options):
     """Sparse rows, each with any number of labels. Every node holds all of them."""
 
     resets: ClassVar = {"path": ("name", "rows", "features", "labels"), "name": ("path", "test_path")}
+    costless_keys: ClassVar = {"test_path"}
 
     name: Literal["synthetic"] | None = None
     """Seeded word counts with power-law labels and features. The default if there is no `path`."""

@@ -18,21 +18,23 @@ MAX_LABELS_A_ROW = 5
 CHUNK_ROWS = 50_000
 
 
-class Split(NamedTuple):
+class SparseSplit(NamedTuple):
     features: csr_matrix  # counts
     labels: csr_matrix
 
 
-def generate(rows: int, test_rows: int, features: int, labels: int, seed: int, words: int = 40) -> tuple[Split, Split]:
+def generate(
+    rows: int, test_rows: int, features: int, labels: int, seed: int, words: int = 40
+) -> tuple[SparseSplit, SparseSplit]:
     """The training and test splits. A row has `words` words on average."""
     topics = power_law(random_stream(seed, "synthetic topics"), features, 0.5, (labels, TOPIC_WORDS))
 
-    def split(name: str, size: int) -> Split:
+    def split(name: str, size: int) -> SparseSplit:
         chunks = [
             draw_rows(random_stream(seed, name, step=start), min(CHUNK_ROWS, size - start), features, topics, words)
             for start in range(0, max(size, 1), CHUNK_ROWS)
         ]
-        return Split(*(vstack(parts, format="csr") for parts in zip(*chunks, strict=True)))
+        return SparseSplit(*(vstack(parts, format="csr") for parts in zip(*chunks, strict=True)))
 
     return split("synthetic train", rows), split("synthetic test", test_rows)
 
@@ -44,7 +46,9 @@ def power_law(random: np.random.Generator, count: int, exponent: float, shape: t
     return np.asarray(np.minimum(ranks, count - 1), np.int32)
 
 
-def draw_rows(random: np.random.Generator, rows: int, features: int, topics: NDArray[np.int32], words: int) -> Split:
+def draw_rows(
+    random: np.random.Generator, rows: int, features: int, topics: NDArray[np.int32], words: int
+) -> SparseSplit:
     drawn_labels = power_law(random, len(topics), 0.8, (rows, MAX_LABELS_A_ROW))
     label_counts = 1 + random.binomial(MAX_LABELS_A_ROW - 1, 0.4, rows)
     label_rows, slots = np.nonzero(np.arange(MAX_LABELS_A_ROW) < label_counts[:, None])
@@ -55,7 +59,7 @@ def draw_rows(random: np.random.Generator, rows: int, features: int, topics: NDA
     topical = random.random(len(word_rows)) < TOPICAL_SHARE
     owners = drawn_labels[word_rows[topical], random.integers(label_counts[word_rows[topical]])]
     drawn_words[topical] = topics[owners, random.integers(TOPIC_WORDS, size=len(owners))]
-    return Split(tally(word_rows, drawn_words, (rows, features)), labels)
+    return SparseSplit(tally(word_rows, drawn_words, (rows, features)), labels)
 
 
 def tally(rows: NDArray[np.integer], columns: NDArray[np.integer], shape: tuple[int, int]) -> csr_matrix:

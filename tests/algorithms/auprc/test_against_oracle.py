@@ -7,11 +7,11 @@ from algorithms.auprc.surrogates import SURROGATES
 from algorithms.batching import Batcher
 from algorithms.descent import Descent
 from algorithms.registry import ALGORITHMS
-from runners.tasks.binary.task import ShardTask
 from runners.tasks.classification.flat_model import FlatModel
 from runners.tasks.classification.inputs import Inputs
-from runners.tasks.classification.models import Mlp
 from runners.tasks.classification.preprocessing import Preprocessing
+from runners.tasks.classification.shards import BinaryShard
+from runners.tasks.models import Mlp
 from tests.algorithms.auprc import oracle
 from tests.support import simulation
 
@@ -38,12 +38,12 @@ def make_tasks(scorer, dtype):
         features = torch.from_numpy(features).to(dtype).numpy()
         inputs = Inputs(features, Preprocessing.model_construct(input_shape=(FEATURES,)), scorer.device)
         tasks.append(
-            (DoubleTask if dtype == torch.float64 else ShardTask)(0, rank, inputs, labels, scorer, start, False)
+            (DoubleTask if dtype == torch.float64 else BinaryShard)(0, rank, inputs, labels, scorer, start, False)
         )
     return tasks
 
 
-class DoubleTask(ShardTask):
+class DoubleTask(BinaryShard):
     """In double precision, a wrong term cannot hide behind rounding."""
 
     def sample(self, t, positives, rows):

@@ -56,7 +56,7 @@ EXTRAS = "algorithm.gamma=0.4", "algorithm.weight_decay=0.1", "algorithm.lr_drop
 def test_each_baseline_equals_its_matrix_form(name, overrides, lopsided):
     overrides = [lopsided if override == "lopsided" else override for override in overrides]
     experiment, states = train(*least_squares(name, "steps=11", *overrides))
-    method, tasks = experiment.scenario.algorithm, [experiment.workload.task(rank) for rank in range(4)]
+    method, tasks = experiment.scenario.algorithm, [experiment.task.share(rank) for rank in range(4)]
     rows = 20 if method.batch_size == "all" else method.batch_size
 
     def gradients(x, t):
@@ -76,7 +76,7 @@ def test_each_baseline_learns_other_tasks(name, task):
     metric = {"logistic": "suboptimality", "multiclass": "test_loss"}[task]
     run = task, "topology.nodes=2", f'algorithm={{name="{name}", lr=0.3, batch_size=16}}', "steps=24"
     experiment, _ = trained = train(*run)
-    first = trained._replace(states=[experiment.scenario.algorithm.init(experiment.workload.task(0))])
+    first = trained._replace(states=[experiment.scenario.algorithm.init(experiment.task.share(0))])
     assert trained.metrics[metric] < 0.8 * first.metrics[metric]
 
 
@@ -145,7 +145,7 @@ def test_only_push_sum_finds_the_true_mean_if_messages_are_erased(name, fault):
 def test_push_sum_finds_the_true_mean_of_a_lopsided_graph_under_all_faults(lopsided):
     faults = [override for overrides in FAULTS.values() for override in overrides]
     experiment, states = train("consensus", lopsided, "steps=150", 'algorithm={name="push-sum", size=3}', *faults)
-    starts = [experiment.workload.task(rank).random("consensus").standard_normal(3, np.float32) for rank in range(4)]
+    starts = [experiment.task.share(rank).random("consensus").standard_normal(3, np.float32) for rank in range(4)]
     np.testing.assert_allclose([state.x for state in states], [np.mean(starts, 0)] * 4, atol=1e-4)
 
 

@@ -8,7 +8,7 @@ from netsim import InputError
 from runners import sim
 from runners.scenario.files import BUNDLED, find_scenario
 from runners.scenario.loading import load_scenario
-from runners.tasks.kinds import TASK_KINDS
+from runners.tasks.registry import TASKS
 from tests.support import python, sets
 
 RING = BUNDLED / "ring_k8.toml"
@@ -169,7 +169,7 @@ def test_an_override_drops_the_keys_that_it_makes_meaningless():
 def test_the_task_and_the_algorithm_each_default_to_one_that_suits_the_other(tmp_path):
     (tmp_path / "s.toml").touch()
     assert load_scenario(tmp_path / "s.toml", ["algorithm.name=dsgd"]).task == "binary"
-    defaults = {task: load_scenario(tmp_path / "s.toml", [f"task={task}"]).algorithm.name for task in TASK_KINDS}
+    defaults = {task: load_scenario(tmp_path / "s.toml", [f"task={task}"]).algorithm.name for task in TASKS}
     assert list(defaults.values()) == ["se-dscgdm", "dsgd", "dsgd", "dsgd", "ppdsparse", "consensus"]
 
 

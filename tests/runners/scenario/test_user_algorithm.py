@@ -9,9 +9,9 @@ from algorithms.registry import ALGORITHMS
 from runners import check, sim, sweep
 from runners.contract.checks import Contract
 from runners.scenario.files import BUNDLED
-from runners.scenario.loading import load_scenario
 from runners.scenario.user_algorithm import unheeded_options
 from runners.storage.results import RunFolder
+from runners.training.launch import RunRequest
 from tests.support import sets, summary_of
 
 SOUND = """
@@ -161,12 +161,8 @@ def test_an_error_shows_the_users_own_traceback_alone(body, after, shown, mine, 
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_contract_catches_each_kind_of_mistake(body, claim, message, mine, tmp_path):
-    name = mine(body)
-
-    def load(*further):
-        return load_scenario(BUNDLED / "default.toml", [*check.SMALL_RUN, f"algorithm.name={name}", *further])
-
-    assert message in Contract(load, tmp_path).checks()[claim]()
+    request = RunRequest(BUNDLED / "default.toml", [*check.SMALL_RUN, f"algorithm.name={mine(body)}"])
+    assert message in Contract(request, tmp_path).checks()[claim]()
 
 
 def test_a_deadlock_fails_the_check_and_says_who_waits(mine, capsys):

@@ -21,9 +21,9 @@ from tests.support import summary_of
 both_tasks = pytest.mark.parametrize("task", ["least-squares", "logistic"])
 
 
-def workload_of(task, nodes=4, **data):
+def definition_of(task, nodes=4, **data):
     overrides = [f"task={task}", f"topology.nodes={nodes}", *(f"data.{key}={value}" for key, value in data.items())]
-    return Experiment(load_scenario(BUNDLED / "default.toml", overrides), DeviceRequest("cpu"), nodes).workload
+    return Experiment(load_scenario(BUNDLED / "default.toml", overrides), DeviceRequest("cpu")).task
 
 
 def rows_of(objective):
@@ -31,12 +31,12 @@ def rows_of(objective):
 
 
 def test_the_optima_are_numpys_and_scikit_learns():
-    squares = workload_of("least-squares", condition=1e4, l2=1e-3)
+    squares = definition_of("least-squares", condition=1e4, l2=1e-3)
     a, y = rows_of(squares.objective)
     ridge = np.vstack([a, np.sqrt(1e-3 * len(a)) * np.eye(10)]), np.append(y, np.zeros(10))
     np.testing.assert_allclose(squares.optimum, np.linalg.lstsq(*ridge)[0], rtol=1e-11)
 
-    logistic = workload_of("logistic", l2=1e-3)
+    logistic = definition_of("logistic", l2=1e-3)
     a, y = rows_of(logistic.objective)
     theirs = LogisticRegression(C=1e3 / len(a), fit_intercept=False, solver="newton-cholesky", tol=1e-14).fit(a, y)
     assert set(y) == {0, 1}
@@ -53,20 +53,20 @@ def test_the_optima_are_numpys_and_scikit_learns():
     l2=st.sampled_from([1e-8, 1]),
 )
 def test_the_dials_hold_and_the_optimum_is_found_at_their_extremes(task, **data):
-    workload = workload_of(task, rows_per_node=25, **data)
-    a, _ = rows_of(workload.objective)
+    definition = definition_of(task, rows_per_node=25, **data)
+    a, _ = rows_of(definition.objective)
     assert np.linalg.cond(a.T @ a) == pytest.approx(data["condition"] if data["features"] > 1 else 1, rel=1e-6)
     # Both losses curve most at x = 0.
-    at_zero = [workload.task(rank).objective.hessian(0 * workload.optimum) for rank in range(4)]
+    at_zero = [definition.share(rank).objective.hessian(0 * definition.optimum) for rank in range(4)]
     assert np.linalg.eigvalsh(at_zero).max() == pytest.approx(1 + data["l2"])
-    assert workload.objective.gradient(workload.optimum).norm() < 1e-14
+    assert definition.objective.gradient(definition.optimum).norm() < 1e-14
 
 
 @both_tasks
 def test_the_nodes_optima_are_one_at_zero_and_part_with_the_dial(task):
     def distance(heterogeneity):
-        workload = workload_of(task, heterogeneity=heterogeneity)
-        return max((workload.task(rank).objective.minimise() - workload.optimum).norm() for rank in range(4))
+        definition = definition_of(task, heterogeneity=heterogeneity)
+        return max((definition.share(rank).objective.minimise() - definition.optimum).norm() for rank in range(4))
 
     none, *others = map(distance, [0, 0.1, 0.5, 1])
     assert none < 1e-14 < others[0] < others[1] < others[2]
@@ -74,7 +74,7 @@ def test_the_nodes_optima_are_one_at_zero_and_part_with_the_dial(task):
 
 @both_tasks
 def test_gradients_are_autograds_and_batches_are_seeded_and_unbiased(task):
-    node = workload_of(task, l2=0.3, rows_per_node=12).task(1)
+    node = definition_of(task, l2=0.3, rows_per_node=12).share(1)
     x = torch.linspace(-1, 1, 10, dtype=torch.float64, requires_grad=True)
     scores, y = node.objective.features @ x, node.objective.targets
     loss = (
@@ -90,9 +90,9 @@ def test_gradients_are_autograds_and_batches_are_seeded_and_unbiased(task):
 @both_tasks
 @pytest.mark.parametrize("distance", [1e3, 1, 1e-3, 1e-7, 1e-14])
 def test_suboptimality_keeps_its_digits_far_below_rounding(task, distance):
-    workload = workload_of(task, nodes=1, rows_per_node=20, features=3, l2=0.01)
-    x = workload.optimum + distance
-    a, y = (np.vectorize(Decimal)(array) for array in rows_of(workload.objective))
+    definition = definition_of(task, nodes=1, rows_per_node=20, features=3, l2=0.01)
+    x = definition.optimum + distance
+    a, y = (np.vectorize(Decimal)(array) for array in rows_of(definition.objective))
 
     def f(x):
         losses = [
@@ -102,18 +102,18 @@ def test_suboptimality_keeps_its_digits_far_below_rounding(task, distance):
         return sum(losses) / 20 + Decimal(0.01) * (x @ x) / 2  # noqa: RUF032
 
     with localcontext(prec=70):
-        here, best = (np.vectorize(Decimal)(point.numpy()) for point in (x, workload.optimum))
+        here, best = (np.vectorize(Decimal)(point.numpy()) for point in (x, definition.optimum))
         # What is left of the slope at a rounded optimum is not part of the metric.
         tiny = (here - best) * Decimal("1e-15")
         expected = f(here) - f(best) - (f(best + tiny) - f(best - tiny)) / Decimal("2e-15")
-    assert workload.objective.suboptimality(x, workload.optimum) == pytest.approx(float(expected), rel=1e-8, abs=0)
+    assert definition.objective.suboptimality(x, definition.optimum) == pytest.approx(float(expected), rel=1e-8, abs=0)
 
 
 def test_dsgd_stalls_at_the_fixed_point_of_its_matrix_form_unless_the_data_agree(simulate, capsys):
     run = "least_squares", "topology.nodes=3", "topology.kind=path", "steps=150", "algorithm.lr=1", "data.condition=2"
     folder = simulate(*run)
-    workload = workload_of("least-squares", nodes=3, condition=2)
-    a, y = rows_of(workload.objective)
+    definition = definition_of("least-squares", nodes=3, condition=2)
+    a, y = rows_of(definition.objective)
     assert f"mu = {np.linalg.eigvalsh(a.T @ a / 300)[0]:.4g}" in capsys.readouterr().out
     # x = W (x - H x + b), with a block for each node.
     w, hessians, b = np.kron(np.array([[2, 1, 0], [1, 1, 1], [0, 1, 2]]) / 3, np.eye(10)), np.zeros((30, 30)), []

@@ -14,9 +14,8 @@ from runners.scenario.loading import load_scenario
 from runners.sweeps.schedule import _group_by_numbers
 from runners.tasks.classification.flat_model import FlatModel
 from runners.tasks.devices import DeviceRequest
-from runners.training.experiment import Experiment
+from runners.training.experiment import Experiment, Hardware
 from runners.training.node import Node
-from runners.training.simulated_run import Hardware
 from tests.support import ROOT, sets, simulation, summary_of
 
 UNEVEN = "steps=5", "topology.nodes=6", "compute={jitter=0.3, speed='100 MFLOP/s'}"
@@ -49,7 +48,7 @@ def _own_modules(tmp_path, monkeypatch):
 def train(*overrides, device="cpu"):
     """Each node's last state, and the simulated time at which it ended."""
     scenario = load_scenario(ROOT / "scenarios/ring_k8.toml", [*UNEVEN, *overrides])
-    experiment = Experiment(scenario, DeviceRequest(device), scenario.topology.nodes)
+    experiment = Experiment(scenario, DeviceRequest(device))
     backend = Simulation(*Hardware.of(scenario, experiment.mixing))
 
     async def run_node(comm):

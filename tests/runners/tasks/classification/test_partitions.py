@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netsim.errors import InputError
-from runners.tasks.classification.partitions import Population, share_out
-from runners.tasks.classification.splitting import hold_out, thin
+from runners.tasks.classification.partitions import Population, hold_out, share_out, thin
 
 class_lists = st.lists(st.integers(0, 5), min_size=1, max_size=80).map(np.array)
 

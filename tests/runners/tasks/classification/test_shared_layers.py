@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from runners.tasks.classification.flat_model import FlatModel
-from runners.tasks.classification.models import Model
+from runners.tasks.models import Model
 
 
 class Shared(Model):

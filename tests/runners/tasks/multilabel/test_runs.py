@@ -59,11 +59,12 @@ def test_counted_work_is_shared_among_nodes_and_threads_with_none_idle(simulate,
 
 def test_a_queue_is_never_replayed(tmp_path, simulate):
     from runners.sweeps.jobs import train_point
+    from runners.training.reporter import Reporter
 
     (tmp_path / "scenario.toml").write_text(
         (simulate(*SMALL, "algorithm.schedule=queue") / "scenario.toml").read_text()
     )
-    assert train_point(tmp_path, "cpu", taped=True) is None
+    assert train_point(tmp_path, "cpu", taped=True, reporter=Reporter) is None
     assert not (tmp_path / "tape.zip").exists()
 
 

@@ -1,0 +1,85 @@
+"""What a method for very many labels supplies: how the nodes train, and its own type of model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from algorithms.base import Algorithm
+from algorithms.tasks import Task
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+
+class LabelModel(ABC):
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """Its features and its labels."""
+
+    @abstractmethod
+    def top_k(self, features: csr_matrix, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's best min(k, labels) labels and their scores, best first."""
+
+    @abstractmethod
+    def reads_feature(self, feature: int) -> bool: ...
+
+    @abstractmethod
+    def to_arrays(self) -> dict[str, np.ndarray]: ...
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        """Raises KeyError or ValueError for any others than `to_arrays` gives."""
+
+
+class Trained(NamedTuple):
+    model: LabelModel
+    extras: dict[str, float]
+    """Numbers for the summary."""
+    by_label: dict[str, np.ndarray]
+    """Columns for labels.csv. The first two are drawn against the labels' positives."""
+    warnings: list[str]
+
+
+class LabelTraining(ABC):
+    """A method's work on one data set. Read-only, so that all nodes of a process share it."""
+
+    notes: list[str]
+    rows: dict[str, str]
+    """For the plan."""
+
+    @abstractmethod
+    def task(self, rank: int) -> Task: ...
+
+    @abstractmethod
+    def progress(self, state: Any) -> tuple[int, int]:
+        """How much is done and of how much, from node 0's state."""
+
+    @abstractmethod
+    def snapshot(self, state: Any) -> tuple[np.ndarray, ...]:
+        """What `assemble` needs of a node's final state."""
+
+    @abstractmethod
+    def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained: ...
+
+
+class MultilabelMethod(Algorithm):
+    tasks = ("multilabel",)
+    needs_doubly_stochastic = False
+    ends_by_itself = True
+    default_compression = None
+
+    @classmethod
+    @abstractmethod
+    def model_type(cls) -> type[LabelModel]: ...
+
+    @abstractmethod
+    def prepare(self, features: csr_matrix, labels: csr_matrix, seed: int, nodes: int) -> LabelTraining: ...
+
+    def bytes_per_round(self, mixing: Any, model_bytes: int) -> None:
+        """There are no rounds."""

@@ -1,0 +1,53 @@
+"""A number by which runs are compared: which way is better, and how it is written for people."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from algorithms.base import Direction
+from runners.common.formatting import format_bytes
+
+
+class Metric(NamedTuple):
+    label: str
+    direction: Direction
+    vanishes: bool = False
+    """Whether it falls towards zero, and so belongs on a logarithmic axis."""
+    unit: str = ""
+    """Such as "bytes", "s" or "s a row"."""
+
+    @property
+    def axis_label(self) -> str:
+        return f"{self.label} ({self.unit.replace('bytes', 'MB')})" if self.unit else self.label
+
+    @property
+    def divisor(self) -> float:
+        """What makes a value fit `axis_label`."""
+        return 1e6 if self.unit == "bytes" else 1
+
+    def format(self, value: float | None) -> str:
+        if value is None:
+            return "undefined"
+        if self.unit:
+            return format_bytes(value) if self.unit == "bytes" else f"{value * 1e3:.3g} m{self.unit}"
+        if isinstance(value, int):
+            return f"{value:,}"
+        return f"{value:.3g}" if self.vanishes else f"{value:.4f}"
+
+
+class Metrics(dict[str, Metric]):
+    """By their columns' names. Any other number of a run is a cost."""
+
+    def __missing__(self, name: str) -> Metric:
+        return _COSTS.get(name) or Metric(name.replace("_", " "), "min")
+
+    def rows(self, values: Mapping[str, float | None]) -> dict[str, str]:
+        return {self[name].label: self[name].format(value) for name, value in values.items()}
+
+
+_COSTS = {
+    "step": Metric("steps", "min"),
+    "time_s": Metric("time", "min", unit="s"),
+    "bytes_sent": Metric("sent by all nodes", "min", unit="bytes"),
+    "time_s_to_target": Metric("time to target", "min", unit="s"),
+    "bytes_to_target": Metric("sent to target", "min", unit="bytes"),
+}

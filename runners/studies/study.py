@@ -1,0 +1,209 @@
+"""Runs to compare, read from their folders, and the settings in which they differ."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netsim.errors import InputError, suggest
+from netsim.units import BANDWIDTH, SPEED, TIME
+from runners.common.formatting import setting_label
+from runners.common.metrics import Metrics
+from runners.common.user_code import short_name
+from runners.storage.results import RunFolder
+from runners.studies.outcomes import COSTS_TO_TARGET, INDEX, Index, RunOutcome, Target, outcome_of
+
+SEED, NODES, TASK = "seed", "topology.nodes", "task"
+NOT_SET = "-"
+# Values of these keys speak for themselves in a legend.
+SELF_EXPLAINING = (TASK, "algorithm", "topology", "model", "data", "backend", "run", "name", "kind", "preset")
+
+
+@dataclass(frozen=True)
+class LabelledRun:
+    labels: dict[str, str]
+    outcome: RunOutcome
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ in their seed alone."""
+
+    labels: dict[str, str]
+    runs: list[LabelledRun]
+
+    def name(self, keys: Iterable[str]) -> str:
+        return describe({key: self.labels[key] for key in keys})
+
+    def values(self, number: str) -> np.ndarray:
+        """One for each run, NaN where it has none. A diverged run has only its graph's numbers."""
+        about_graph = number in ("nodes", "spectral_gap")
+        found = [
+            run.outcome.numbers.get(number) if about_graph or run.outcome.status == "finished" else None
+            for run in self.runs
+        ]
+        return np.array(found, dtype=float)
+
+    def trouble(self) -> str:
+        """Such as "1 of 3 diverged"; empty if all finished."""
+        statuses = [run.outcome.status for run in self.runs]
+        return ", ".join(
+            status if len(statuses) == 1 else f"{statuses.count(status)} of {len(statuses)} {status}"
+            for status in dict.fromkeys(statuses)
+            if status != "finished"
+        )
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    axes: dict[str, list[str]]
+    runs: list[LabelledRun]
+    target: Target | None
+    fixed: dict[str, str]
+    """Keys that vary in the folders, of which only one value was kept."""
+
+    @property
+    def factors(self) -> list[str]:
+        return [key for key, labels in self.axes.items() if len(labels) > 1 and key != SEED]
+
+    @property
+    def numbers(self) -> list[str]:
+        found = [name for run in self.runs for name in run.outcome.numbers]
+        return list(dict.fromkeys([*found, *(COSTS_TO_TARGET if self.target else ())]))
+
+    @property
+    def summaries(self) -> list[dict[str, Any]]:
+        return [run.outcome.summary for run in self.runs if run.outcome.summary]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The target's first, or else the headline one."""
+        found = list(dict.fromkeys(name for summary in self.summaries for name in summary["metrics"]))
+        return sorted(found, key=lambda name: self.target is None or name != self.target.metric)
+
+    @cached_property
+    def definitions(self) -> Metrics:
+        return Metrics({name: metric for run in self.runs for name, metric in run.outcome.metrics.items()})
+
+    @property
+    def goal(self) -> str:
+        """The target, in words."""
+        return "" if self.target is None else self.target.describe(self.definitions[self.target.metric])
+
+    @property
+    def headlines(self) -> list[str]:
+        """The target's metric, or else the first of each task."""
+        firsts = (name for summary in self.summaries for name in list(summary["metrics"])[:1])
+        return self.metrics[:1] if self.target else list(dict.fromkeys(firsts))
+
+    def label_of(self, number: str) -> str:
+        return self.definitions[number].axis_label
+
+    def groups(self, by: Sequence[str] = ()) -> list[Group]:
+        """In the order of the sweep's lists. Seeds are pooled unless `by` names them."""
+        keys = [*self.factors, *([SEED] if SEED in by else [])]
+        groups: dict[tuple[str, ...], Group] = {}
+        for run in self.runs:
+            labels = {key: run.labels[key] for key in keys}
+            groups.setdefault(tuple(labels.values()), Group(labels, [])).runs.append(run)
+        return list(groups.values())
+
+    def positions(self, key: str) -> dict[str, float] | None:
+        """The number that each value of the key stands for, if all are numbers or quantities of one kind."""
+        for parse in float, TIME.parse, BANDWIDTH.parse, SPEED.parse:
+            with suppress(ValueError):
+                return {label: float(parse(label)) for label in self.axes[key]}
+        return None
+
+    def in_order(self, key: str) -> list[str]:
+        positions = self.positions(key)
+        return self.axes[key] if positions is None else sorted(positions, key=positions.__getitem__)
+
+    def has_key(self, name: str) -> bool:
+        return bool(self._keys_called(name))
+
+    def key(self, name: str, option: str) -> str:
+        """The swept key of that name, of which one part will do."""
+        if len(matches := self._keys_called(name)) != 1:
+            hint = suggest(name, self.axes) if self.axes else "no setting differs between these runs"
+            raise InputError(f"{option} {name}: not one of the keys that vary; {hint}")
+        return matches[0]
+
+    def where(self, key: str, labels: Sequence[str]) -> "Study":
+        for label in labels:
+            if label not in self.axes[key]:
+                raise InputError(f"--where {key}={label}: no run has that value; {suggest(label, self.axes[key])}")
+        runs = [run for run in self.runs if run.labels[key] in labels]
+        fixed = self.fixed | ({key: labels[0]} if len(labels) == 1 < len(self.axes[key]) else {})
+        return replace(self, axes=_axes_of(runs, self.axes), runs=runs, fixed=fixed)
+
+    def _keys_called(self, name: str) -> list[str]:
+        return [name] if name in self.axes else [key for key in self.axes if name in key.split(".")]
+
+
+def describe(labels: dict[str, str]) -> str:
+    words = []
+    for key, label in labels.items():
+        short = key.rpartition(".")[2]
+        if label != NOT_SET:
+            words.append(
+                label if short in SELF_EXPLAINING else f"{label} nodes" if short == "nodes" else f"{short} {label}"
+            )
+    return ", ".join(words)
+
+
+def load_study(folders: Sequence[Path]) -> Study:
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder; name the folders of runs, or that of a sweep")
+    if sweeps := [folder for folder in folders if (folder / INDEX).exists()]:
+        if len(folders) > 1:
+            raise InputError(f"{sweeps[0]} is a sweep, which is plotted alone; or name the folders of its runs")
+        return _load_sweep(sweeps[0])
+    return _load_runs(list(dict.fromkeys(folder.resolve() for folder in folders)))
+
+
+def _load_sweep(folder: Path) -> Study:
+    index = Index.read(folder)
+    runs = [
+        LabelledRun(run.labels, outcome_of(RunFolder(folder / run.folder), run.error, index.target))
+        for run in index.runs
+    ]
+    return Study(folder.resolve().name, index.axes, runs, index.target, {})
+
+
+def _load_runs(paths: list[Path]) -> Study:
+    folders = [RunFolder(path) for path in paths]
+    settings = [{"backend": folder.read_summary()["backend"], **folder.read_scenario()} for folder in folders]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    labels = [{key: short_name(setting_label(each.get(key, NOT_SET))) for key in keys} for each in settings]
+    # Names first, and then only the keys that tell further runs apart: another algorithm brings many other options.
+    telling = [SEED]
+    for key in sorted(keys, key=lambda key: key.rpartition(".")[2] not in SELF_EXPLAINING):
+        if _distinct(labels, [*telling[1:], key]) > _distinct(labels, telling[1:]) and key != SEED:
+            telling.append(key)
+    if _distinct(labels, telling) < len(paths):
+        telling.append("run")
+    common = os.path.commonpath(paths)
+    runs = [
+        LabelledRun(
+            {key: each.get(key, os.path.relpath(folder.path, common)) for key in telling},
+            outcome_of(folder, None, None),
+        )
+        for each, folder in zip(labels, folders, strict=True)
+    ]
+    return Study(paths[0].name if len(paths) == 1 else "runs", _axes_of(runs, telling), runs, None, {})
+
+
+def _distinct(labels: list[dict[str, str]], keys: list[str]) -> int:
+    return len({tuple(each[key] for key in keys) for each in labels})
+
+
+def _axes_of(runs: list[LabelledRun], keys: Iterable[str]) -> dict[str, list[str]]:
+    return {key: list(dict.fromkeys(run.labels[key] for run in runs)) for key in keys}

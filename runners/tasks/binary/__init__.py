@@ -1,1 +1,0 @@
-"""Binary classification on imbalanced data, scored by average precision."""

@@ -1,0 +1,97 @@
+"""Minimising the mean of the nodes' convex objectives, whose optimum is known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from algorithms.descent import State
+from netsim.payloads import Array
+from runners.common.metrics import Metric, Metrics
+from runners.tasks.averaging import average, consensus_distance
+from runners.tasks.base import CONSENSUS_DISTANCE, GRADIENT_NORM, Evaluation, TaskDefinition, TaskSettings
+from runners.tasks.convex.options import ConvexData, LogisticData
+from runners.tasks.devices import DeviceRequest
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from runners.tasks.convex.objective import ConvexShard
+
+# Where float32 would overflow. Going on to float64's end would overflow the metrics, and the axes of their figures.
+DIVERGED = 1e38
+
+
+class Convex(TaskDefinition):
+    heeds: ClassVar = {"gradient_norm"}
+    metrics = Metrics(CONSENSUS_DISTANCE | GRADIENT_NORM, suboptimality=Metric("suboptimality", "min", vanishes=True))
+    loss: ClassVar[str]
+    itemsize = 8
+    options: ConvexData
+
+    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
+        from runners.tasks.convex.objective import LOSSES
+        from runners.tasks.convex.synthetic import generate
+
+        super().__init__(settings, ranks, device)
+        # These problems are too small to gain from a GPU.
+        self.device = DeviceRequest("cpu").open()
+        self.objective = generate(self.options, LOSSES[self.loss], settings.seed, settings.nodes)
+        self.model_bytes = self.itemsize * self.options.features
+        self.goals = ["suboptimality", "gradient_norm"]
+
+    @cached_property
+    def optimum(self) -> Tensor:
+        return self.objective.minimise()
+
+    def share(self, rank: int) -> ConvexShard:
+        from runners.tasks.convex.objective import ConvexShard
+
+        rows = self.options.rows_per_node
+        return ConvexShard(self.settings.seed, rank, self.objective.on(np.arange(rank * rows, (rank + 1) * rows)))
+
+    def is_finite(self, state: State) -> bool:
+        return abs(float(state.x.sum())) < DIVERGED
+
+    def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
+        vectors = [x.numpy() for (x,) in snapshots]
+        mean = average(vectors)
+        x = self.optimum.new_tensor(mean)
+        metrics: dict[str, float | None] = {
+            "suboptimality": self.objective.suboptimality(x, self.optimum),
+            "gradient_norm": float(self.objective.gradient(x).norm()),
+            "consensus_distance": consensus_distance(vectors, mean),
+        }
+        return Evaluation(metrics, {"x": mean})
+
+    def describe(self) -> dict[str, str]:
+        options, nodes = self.options, self.settings.nodes
+        where = "" if self.objective.loss.least_curvature else f" at the optimum, and {options.l2:.4g} everywhere"
+        pulls = [self.share(rank).objective.gradient(self.optimum).numpy() for rank in range(nodes)]
+        return {
+            "data": f"{options.rows_per_node:,} rows a node, {options.features:,} features",
+            "smoothness": f"L = {1 + options.l2:.4g}, the largest of any node",
+            "strong convexity": f"mu = {self.objective.least_curvature(self.optimum):.4g}{where}",
+            "heterogeneity": f"zeta = {np.linalg.norm(pulls) / math.sqrt(nodes):.4g}, "
+            "the root mean square of the nodes' gradient norms at the optimum",
+        }
+
+
+class LeastSquares(Convex):
+    """Linear regression on generated rows."""
+
+    name = "least-squares"
+    data_options = ConvexData
+    loss = "squared"
+
+
+class Logistic(Convex):
+    """Logistic regression on generated rows."""
+
+    name = "logistic"
+    data_options = LogisticData
+    loss = "cross-entropy"

@@ -1,0 +1,147 @@
+"""Ranking very many labels for each sparse row, with whichever kind of model the method trains."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from algorithms.multilabel import LabelModel, MultilabelMethod, Trained
+from algorithms.tasks import Task
+from netsim.errors import InputError
+from netsim.payloads import Array
+from runners.common.metrics import Metric, Metrics
+from runners.storage.records import seal
+from runners.storage.results import LABELS, MODEL, PREPROCESSING, RunFolder, read_weights
+from runners.storage.saving import csv_text
+from runners.tasks.base import Evaluation, Prediction, TaskDefinition, TaskFigure, TaskSettings
+from runners.tasks.devices import DeviceRequest
+from runners.tasks.multilabel.figures import label_figures
+from runners.tasks.multilabel.metrics import RANKS, inverse_propensities, ranking_metrics
+from runners.tasks.multilabel.options import MultilabelData
+
+MOST_PREDICTIONS = 500_000_000
+RANKING_METRICS = {
+    f"{label.lower()}_at_{k}": Metric(f"{label}@{k}", "max") for label in ("P", "nDCG", "PSP") for k in RANKS
+}
+
+
+class Multilabel(TaskDefinition):
+    """Extreme classification: sparse rows, each with any of very many labels."""
+
+    name = "multilabel"
+    algorithm_base = MultilabelMethod
+    data_options = MultilabelData
+    metrics = Metrics(
+        RANKING_METRICS,
+        accuracy=Metric("accuracy", "max"),
+        test_accuracy=Metric("test accuracy", "max"),
+        nonzero_weights=Metric("non-zero weights", "min"),
+        model_bytes=Metric("model size", "min", unit="bytes"),
+        prediction_s_per_row=Metric("prediction time", "min", unit="s a row"),
+    )
+    many_labels_a_row = predicts_with_method = True
+    # Nodes hold no copy of a shared model, and its size is known only at the end.
+    model_bytes = 0
+    algorithm: MultilabelMethod
+
+    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
+        from runners.tasks.multilabel.dataset import load_dataset
+
+        super().__init__(settings, ranks, device)
+        train, self._test, self._preprocessing, self._idf, self.notes = load_dataset(self.options, settings.seed)
+        self._shape = *train.features.shape, train.features.nnz
+        self._positives = np.bincount(train.labels.indices, minlength=train.labels.shape[1])
+        self._propensities = inverse_propensities(train.labels, self._test.labels.shape[1], *self.options.propensity)
+        self.goals = ["test_accuracy"] * self._preprocessing.multiclass + list(RANKING_METRICS)
+        self._training = self.algorithm.prepare(train.features, train.labels, settings.seed, settings.nodes)
+        counts = {
+            "training rows without a label": np.count_nonzero(np.diff(train.labels.indptr) == 0),
+            "labels without a training row": np.count_nonzero(self._positives == 0),
+            "labels on every training row": np.count_nonzero(self._positives == train.labels.shape[0]),
+            "test labels that training lacks": self._test.labels.shape[1] - train.labels.shape[1],
+        }
+        self.notes += [f"{what}: {count:,}; they are kept and counted" for what, count in counts.items() if count]
+        self.notes += self._training.notes
+
+    def share(self, rank: int) -> Task:
+        return self._training.task(rank)
+
+    def snapshot(self, state: Any) -> tuple[Array, ...]:
+        return self._training.snapshot(state)
+
+    def progress(self, state: Any) -> tuple[int, int]:
+        return self._training.progress(state)
+
+    def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
+        trained = self._training.assemble(snapshots)
+        arrays, (top, seconds_a_row) = trained.model.to_arrays(), self._rank_test_rows(trained.model)
+        metrics = ranking_metrics(top, self._test.labels, self._preprocessing.multiclass, self._propensities)
+        size = sum(array.nbytes for array in arrays.values())
+        return Evaluation(
+            {"test_accuracy" if name == "accuracy" else name: value for name, value in metrics.items()},
+            arrays | {"idf": self._idf},
+            lambda: {PREPROCESSING: seal(self._preprocessing.model_dump()), LABELS: self._labels_csv(trained)},
+            trained.extras | {"model_bytes": size, "prediction_s_per_row": seconds_a_row},
+            trained.warnings,
+        )
+
+    def describe(self) -> dict[str, str]:
+        rows, features, entries = self._shape
+        return {
+            "training rows": f"{rows:,}, with {entries:,} entries in {features:,} features",
+            "test rows": f"{self._test.features.shape[0]:,}",
+            "labels": f"{len(self._positives):,}, with a median of {np.median(self._positives):,.0f} positives",
+            **self._training.rows,
+        }
+
+    @classmethod
+    def predict(
+        cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None, device: DeviceRequest
+    ) -> Prediction:
+        from runners.data.sparse_formats import read_sparse
+        from runners.data.sparse_rows import describe_misfit
+        from runners.tasks.multilabel.dataset import SparsePreprocessing
+
+        preprocessing, arrays = run.read_record(PREPROCESSING, SparsePreprocessing), read_weights(run.path)
+        try:
+            model, idf = settings.algorithm.model_type().from_arrays(arrays), arrays["idf"]
+        except (KeyError, ValueError):
+            raise InputError(f"{run.path / MODEL} is damaged, or belongs to another kind of run") from None
+        layout = preprocessing.layout
+        weighted = layout.features if preprocessing.transform == "tfidf" else 0
+        if model.shape != (layout.features, layout.labels) or idf.shape != (weighted,):
+            raise InputError(f"{run.path}: {MODEL} and {PREPROCESSING} are of different runs")
+        new = read_sparse(data, like=layout)
+        notes = describe_misfit(data.name, new.features, new.dropped, first_is_known=model.reads_feature(0))
+        names = layout.label_names
+        shown = min(top or max(RANKS), len(names))
+        if shown * new.features.shape[0] > MOST_PREDICTIONS:
+            raise InputError(f"--top {top} on {data} would be over {MOST_PREDICTIONS:,} predictions; ask for fewer")
+        best, scores = model.top_k(preprocessing.apply(new.features, idf, data), max(shown, *RANKS))
+
+        def rows() -> Iterator[list[object]]:
+            yield ["row", *(f"{column}_{place + 1}" for place in range(shown) for column in ("label", "score"))]
+            for row in range(len(best)):
+                yield [row + 1, *(cell for at in range(shown) for cell in (names[best[row, at]], scores[row, at]))]
+
+        metrics = ranking_metrics(best, new.labels, preprocessing.multiclass) if new.labels.nnz else {}
+        return Prediction(rows(), metrics, notes)
+
+    @classmethod
+    def figures(cls, run: RunFolder, summary: dict[str, Any]) -> list[TaskFigure]:
+        return label_figures(run, summary, cls.metrics)
+
+    def _rank_test_rows(self, model: LabelModel) -> tuple[np.ndarray, float]:
+        # The first call loads the compiled kernel, which is no part of predicting.
+        model.top_k(self._test.features[:1], 1)
+        started = time.perf_counter()
+        top, _ = model.top_k(self._test.features, max(RANKS))
+        return top, (time.perf_counter() - started) / len(top)
+
+    def _labels_csv(self, trained: Trained) -> str:
+        columns = {"label": self._preprocessing.layout.label_names, "positives": self._positives, **trained.by_label}
+        return csv_text([columns, *zip(*columns.values(), strict=True)])

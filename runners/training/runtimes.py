@@ -1,0 +1,174 @@
+"""Where a run takes place: in the simulator, or on the ranks of an MPI job. All that differs between them is here."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from netsim.errors import InputError
+from netsim.topologies.from_files import FromFile
+from netsim.units import TIME
+from runners.checkpoints.files import Checkpoint, CheckpointHeader
+from runners.scenario.profile import profile_warnings
+from runners.scenario.schema import Scenario
+from runners.storage.archive import write_tapes
+from runners.storage.results import TAPE, RunFolder
+from runners.tasks.devices import DeviceRequest
+
+if TYPE_CHECKING:
+    from netsim.backends import Backend
+    from netsim.backends.mpi.world import World
+    from runners.training.experiment import Experiment
+
+T = TypeVar("T")
+
+PATIENCE_S = TIME.parse("5 min")
+MOST_STEPS_A_LATENCY = 20
+NATIVE_NOTE = "MPI's own all-reduce sums in its own order, so this model's last bits may differ from any other run's"
+
+
+class Start(NamedTuple):
+    """Where a resumed run goes on, with the packed states of the nodes in this process."""
+
+    header: CheckpointHeader
+    states: dict[int, bytes]
+
+
+class Runtime(ABC):
+    """The defaults are those of a process that is alone."""
+
+    name: ClassVar[str]
+    device: DeviceRequest
+    leads = True
+    nodes: int | None = None
+    """For a scenario that sets none."""
+    ranks: range | None = None
+    """The nodes in this process, unless it has all."""
+    summary: dict[str, Any]
+    """Its part of summary.json, once it is prepared."""
+
+    def agreeing(self) -> AbstractContextManager[None]:
+        """Bad input in one process is raised in all."""
+        return nullcontext()
+
+    def aborting(self) -> AbstractContextManager[None]:
+        """A failure in one process ends all."""
+        return nullcontext()
+
+    def broadcast(self, value: T) -> T:
+        return value
+
+    def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
+        return checkpoint and Start(checkpoint.header, checkpoint.take_nodes())
+
+    def check(self, scenario: Scenario, source: Path) -> None:  # noqa: B027
+        """Refuses a scenario that cannot run here."""
+
+    @abstractmethod
+    def prepare(self, experiment: Experiment) -> dict[str, str]:
+        """Returns rows for the plan."""
+
+    @abstractmethod
+    def start(self, experiment: Experiment, most_spans: int) -> Backend: ...
+
+    def conclude(self, scenario: Scenario, folder: RunFolder, summary: dict[str, Any]) -> list[str]:
+        """Adds its own files to a run's results, and returns its warnings."""
+        return []
+
+
+class Simulator(Runtime):
+    name = "sim"
+
+    def __init__(self, device: DeviceRequest, leave_tape: bool = False) -> None:
+        self.device, self._leave_tape = device, leave_tape
+
+    def prepare(self, experiment: Experiment) -> dict[str, str]:
+        self._hardware = experiment.hardware()
+        self.summary = {"backend": self.name, "network_notes": self._hardware.notes}
+        experiment.warnings += profile_warnings(experiment.scenario)
+        return {"backend": "simulator", "device": experiment.task.device}
+
+    def start(self, experiment: Experiment, most_spans: int) -> Backend:
+        from netsim.backends.simulated import Simulation
+
+        scenario = experiment.scenario
+        taping: Literal["this", "any"] | None = None
+        if not scenario.algorithm.asynchronous and (self._leave_tape or scenario.checkpoint_every != 0):
+            taping = "any" if self._leave_tape else "this"
+        self._simulation = Simulation(*self._hardware, most_spans, taping)
+        return self._simulation
+
+    def conclude(self, scenario: Scenario, folder: RunFolder, summary: dict[str, Any]) -> list[str]:
+        tapes = [node.tape for node in self._simulation.nodes if node.tape is not None]
+        # A run that diverged has its nodes at steps that depend on the network.
+        if self._leave_tape and len(tapes) == scenario.topology.nodes and summary["status"] == "finished":
+            write_tapes(folder.path / TAPE, tapes)
+        free_running = scenario.algorithm.asynchronous and not scenario.algorithm.ends_by_itself
+        if free_running and summary["time_s"] * MOST_STEPS_A_LATENCY < scenario.network.latency * summary["steps"]:
+            return [
+                f"a node takes over {MOST_STEPS_A_LATENCY} steps while one message is on its way, so the nodes have "
+                'mostly worked alone; if that is not meant, set compute.step_time, such as "1 ms"'
+            ]
+        return []
+
+
+class Cluster(Runtime):
+    name = "mpi"
+
+    def __init__(self, world: World, device: str, patience_s: float = PATIENCE_S) -> None:
+        """A rank that has waited for `patience_s` says for whom."""
+        self._world, self._patience_s = world, patience_s
+        self.device = DeviceRequest(device, world.rank_on_host)
+        self.leads, self.nodes, self.ranks = world.rank == 0, world.size, range(world.rank, world.rank + 1)
+        self.summary = {"backend": self.name, "mpi_library": world.library}
+
+    def agreeing(self) -> AbstractContextManager[None]:
+        return self._world.agreeing_on_input()
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self._world.aborting_on_failure()
+
+    def broadcast(self, value: T) -> T:
+        shared: T = self._world.comm.bcast(value)
+        return shared
+
+    def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
+        shares: list[Start | None] = [None] * self._world.size
+        if checkpoint is not None:
+            shares = [Start(checkpoint.header, {rank: packed}) for rank, packed in checkpoint.take_nodes().items()]
+        return self._world.deal_out(shares if self.leads else None)
+
+    def check(self, scenario: Scenario, source: Path) -> None:
+        if (nodes := scenario.topology.nodes) != (ranks := self._world.size):
+            resize = "" if isinstance(scenario.topology, FromFile) else f", or add `--set topology.nodes={ranks}`"
+            raise InputError(
+                f"{source} has {nodes} nodes, but MPI started {ranks} rank{'s' * (ranks != 1)}. "
+                f"Run it with `mpirun -n {nodes}`{resize}."
+            )
+
+    def prepare(self, experiment: Experiment) -> dict[str, str]:
+        world, device = self._world, experiment.task.device
+        self._staged = device != "cpu" and not world.cuda_aware
+        if experiment.scenario.native_all_reduce:
+            experiment.notes.append(NATIVE_NOTE)
+        crowding = ", more than there are cores, so times say little" if world.oversubscribed else ""
+        if device != "cpu":
+            device += " on rank 0, sent through " + ("pinned host memory" if self._staged else "CUDA-aware MPI")
+        return {"backend": f"{world.library}, {world.size} rank{'s' * (world.size != 1)}{crowding}", "device": device}
+
+    def start(self, experiment: Experiment, most_spans: int) -> Backend:
+        from netsim.backends.mpi.backend import MpiBackend
+        from netsim.backends.mpi.wire import Wire
+
+        task = experiment.task
+        return MpiBackend(
+            self._world,
+            experiment.mixing,
+            Wire(task.device, self._staged),
+            most_spans,
+            experiment.scenario.native_all_reduce,
+            self._patience_s,
+            task.model_bytes if task.device == "cpu" else 0,
+        )
