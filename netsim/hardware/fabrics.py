@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from netsim.errors import InputError, suggest
 from netsim.limits import MAX_DENSE_NODES
@@ -15,53 +15,62 @@ from netsim.limits import MAX_DENSE_NODES
 if TYPE_CHECKING:
     import networkx as nx
 
-    from netsim.hardware.network_model import NetworkModel
     from netsim.topologies.mixing import Mixing
 
 
-def like_topology(model: NetworkModel, mixing: Mixing) -> nx.Graph:
+class Layout(NamedTuple):
+    """The keys of [network] that shape a fabric."""
+
+    latency: float
+    bandwidth: float
+    rack_size: int
+    oversubscription: float
+    sites: list[int | str] | None
+
+
+def like_topology(layout: Layout, mixing: Mixing) -> nx.Graph:
     if not mixing.repeats and mixing.size > MAX_DENSE_NODES:
-        graph = switch(model, mixing)
+        graph = switch(layout, mixing)
         graph.graph["notes"] = ["any two nodes may meet, so a switch stands in for a link between each pair"]
         return graph
     return mixing.graph.copy()
 
 
-def switch(model: NetworkModel, mixing: Mixing) -> nx.Graph:
+def switch(layout: Layout, mixing: Mixing) -> nx.Graph:
     import networkx as nx
 
     graph = nx.empty_graph(mixing.size)
     graph.add_node(mixing.size, name="switch")
-    graph.add_edges_from(((node, mixing.size) for node in range(mixing.size)), latency=model.latency / 2)
+    graph.add_edges_from(((node, mixing.size) for node in range(mixing.size)), latency=layout.latency / 2)
     return graph
 
 
-def racks(model: NetworkModel, mixing: Mixing) -> nx.Graph:
+def racks(layout: Layout, mixing: Mixing) -> nx.Graph:
     import networkx as nx
 
-    firsts = range(0, mixing.size, model.rack_size)
+    firsts = range(0, mixing.size, layout.rack_size)
     core = mixing.size + len(firsts)
     graph = nx.empty_graph(core + 1)
-    uplink = model.rack_size * model.bandwidth / model.oversubscription
+    uplink = layout.rack_size * layout.bandwidth / layout.oversubscription
     for rack, first in enumerate(firsts):
         graph.add_node(top := mixing.size + rack, name=f"rack {rack}")
-        members = range(first, min(first + model.rack_size, mixing.size))
-        graph.add_edges_from(((node, top) for node in members), latency=model.latency / 2)
-        graph.add_edge(top, core, latency=model.latency / 2, bandwidth=uplink)
+        members = range(first, min(first + layout.rack_size, mixing.size))
+        graph.add_edges_from(((node, top) for node in members), latency=layout.latency / 2)
+        graph.add_edge(top, core, latency=layout.latency / 2, bandwidth=uplink)
     graph.add_node(core, name="core")
     if len(firsts) == 1:
-        graph.graph["notes"] = [f"all nodes fit in one rack of {model.rack_size}, so no uplink of a rack is used"]
+        graph.graph["notes"] = [f"all nodes fit in one rack of {layout.rack_size}, so no uplink of a rack is used"]
     return graph
 
 
-FABRICS: dict[str, Callable[[NetworkModel, Mixing], nx.Graph]] = {
+FABRICS: dict[str, Callable[[Layout, Mixing], nx.Graph]] = {
     "topology": like_topology,
     "switch": switch,
     "racks": racks,
 }
 
 
-def backbone(path: Path, model: NetworkModel, mixing: Mixing) -> nx.Graph:
+def backbone(path: Path, layout: Layout, mixing: Mixing) -> nx.Graph:
     """Nodes take the sites in turn. Each is its site's router, unless some have to share one."""
     import networkx as nx
 
@@ -69,7 +78,7 @@ def backbone(path: Path, model: NetworkModel, mixing: Mixing) -> nx.Graph:
     from netsim.topologies.components import describe_components, first_few
 
     file, nodes = read_graph(path), mixing.size
-    sites = [find_vertex(file.graph, site, "network.sites") for site in model.sites or []] or list(file.graph)
+    sites = [find_vertex(file.graph, site, "network.sites") for site in layout.sites or []] or list(file.graph)
     homes = [sites[node % len(sites)] for node in range(nodes)]
     notes = [note for note in file.notes if note not in mixing.notes] + file.graph.graph["notes"]
     if problem := describe_components(file.graph):
@@ -83,7 +92,7 @@ def backbone(path: Path, model: NetworkModel, mixing: Mixing) -> nx.Graph:
         notes.append(f"{path.name}: nodes 0, 1, ... are at {where}")
     else:
         graph = nx.relabel_nodes(file.graph, {site: nodes + site for site in file.graph})
-        access = {"latency": model.latency / 2, "bandwidth": model.bandwidth}
+        access = {"latency": layout.latency / 2, "bandwidth": layout.bandwidth}
         graph.add_edges_from(((node, nodes + site) for node, site in enumerate(homes)), **access)
         notes.append(f"{path.name}: nodes take turns at {where}, each on a link of its own to the site's router")
     ordered = nx.empty_graph(len(graph))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from netsim.errors import InputError, suggest
-from netsim.hardware.fabrics import FABRICS, backbone, find_vertex
+from netsim.hardware.fabrics import FABRICS, Layout, backbone, find_vertex
 from netsim.options import Options, locate, must_exist
 from netsim.seeding import random_stream
 from netsim.units import BANDWIDTH, TIME, BytesPerSecond, Seconds
@@ -95,10 +95,11 @@ class NetworkModel(Options):
         graph.graph["notes"] lists what was assumed. A vertex has a `name` where its number says little.
         graph.graph["loss"] is a `MessageLoss`, if messages can be lost.
         """
+        layout = Layout(*(getattr(self, key) for key in Layout._fields))
         if isinstance(self.fabric, Path):
-            graph = backbone(self.fabric, self, mixing)
+            graph = backbone(self.fabric, layout, mixing)
         else:
-            graph = FABRICS[self.fabric](self, mixing)
+            graph = FABRICS[self.fabric](layout, mixing)
         link_notes = self._describe_missing_values(graph) if graph.graph.get("from_file") else []
         graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings()]
         graph.graph["loss"] = MessageLoss(self.loss, self.loss_timeout, seed) if self.loss else None

@@ -4,8 +4,8 @@ import gc
 import itertools
 import json
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -23,10 +23,13 @@ from netsim.backends import (
     Observation,
     Program,
     Review,
+    Snapshot,
     Usage,
 )
 from netsim.backends.endpoint import Endpoint
-from netsim.backends.simulated.nodes import OverheadCommunicator, SimulatedCommunicator
+from netsim.backends.simulated.communicator import Cluster, OverheadCommunicator, SimulatedCommunicator
+from netsim.backends.simulated.gossip import Channel
+from netsim.backends.simulated.process import Process
 from netsim.backends.simulated.transport import Transport
 from netsim.backends.tape import OBSERVE, SKIP, operations_on
 from netsim.backends.timeline import Timeline
@@ -57,15 +60,17 @@ class Simulation(Backend):
         most_spans: int = 0,
         taping: Literal["this", "any"] | None = None,
     ) -> None:
-        self.taping = taping
         self.ranks = range(mixing.size)
         self.env = simpy.Environment()
-        self.processors = processors
         self.timelines = [Timeline(most_spans) for _ in self.ranks]
-        pays = any(processor.seconds_a_message or processor.seconds_a_byte for processor in processors)
-        kind = OverheadCommunicator if pays else SimulatedCommunicator
-        self.nodes = [kind(rank, mixing, self) for rank in self.ranks]
         self.transport = Transport(network, self.timelines)
+        self.nodes: list[SimulatedCommunicator] = []
+        channels = [defaultdict[int, Channel](partial(Channel, rank)) for rank in self.ranks]
+        cluster = Cluster(mixing, self.transport, taping, self.nodes, channels)
+        has_overhead = any(processor.seconds_a_message or processor.seconds_a_byte for processor in processors)
+        kind = OverheadCommunicator if has_overhead else SimulatedCommunicator
+        for rank, timeline in enumerate(self.timelines):
+            self.nodes.append(kind(rank, Process(self.env, timeline), processors[rank], cluster))
         self._end = 0.0
         self._coordinator: Coordinator | None = None
         self._times_observed: Counter[tuple[str, int]] = Counter()
@@ -78,7 +83,7 @@ class Simulation(Backend):
         with ExitStack() as stack:
             for node in self.nodes:
                 coroutine = stack.enter_context(closing(program(node)))
-                node.alarm.start(coroutine, partial(self._end_node, node.rank, results))
+                node.process.start(coroutine, partial(self._end_node, node.rank, results))
             with _collecting_less_often(len(self.nodes)):
                 self._pass_time()
         # SimPy just runs out of events when nodes wait for ever.
@@ -115,7 +120,7 @@ class Simulation(Backend):
             operations: Iterable[Sequence[Any]] = [(SKIP, json.dumps(usage[:4]))]
         else:
             operations = itertools.islice(operations_on(bytes(usage.tape)), usage.operations)
-        await self.nodes[comm.rank].play(operations, lambda _: True)
+        await self._play(comm, operations, lambda _: True)
 
     def replay(self, tapes: Sequence[bytes]) -> list[Observation]:
         """In place of `run`: the costs that each evaluation of a taped run would have had on this hardware."""
@@ -125,7 +130,7 @@ class Simulation(Backend):
             observations.append(observation._replace(records=[]))
             return True
 
-        self.run(lambda comm: self.nodes[comm.rank].play(operations_on(tapes[comm.rank]), review))
+        self.run(lambda comm: self._play(comm, operations_on(tapes[comm.rank]), review))
         return observations
 
     def account(self) -> Account:
@@ -140,6 +145,9 @@ class Simulation(Backend):
         link = max(loads, key=lambda resource: loads[resource] / resource.capacity)
         busiest = LinkLoad(link.name, loads[link], loads[link] / link.capacity / self._end)
         return Account(self.timelines, busiest, self.transport.bytes_resent)
+
+    def _play(self, comm: Endpoint, operations: Iterable[Sequence[Any]], review: Review) -> Coroutine[Any, Any, None]:
+        return self.nodes[comm.rank].play(operations, partial(self.observe, comm, Snapshot(), review))
 
     def _pass_time(self) -> None:
         """SimPy runs the nodes. Between two of its events the flows go on by themselves, until a message arrives."""

@@ -3,55 +3,61 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Generator, Iterable, Sequence
-from types import coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from netsim.backends import Review, Snapshot, Usage
+from netsim.backends import Usage
 from netsim.backends.endpoint import Endpoint, plain_tag
-from netsim.backends.simulated.alarm import Alarm
-from netsim.backends.simulated.rounds import Rounds
-from netsim.backends.simulated.transport import Lane
+from netsim.backends.simulated.gossip import Channel, FusedGossip
+from netsim.backends.simulated.process import Process
+from netsim.backends.simulated.transport import Lane, Transport
 from netsim.backends.tape import COMPUTE, OBSERVE, RECV, ROUND, SEND, SKIP, Tape
 from netsim.collectives import GOSSIP
+from netsim.hardware.compute_model import Processor
 from netsim.mailbox import Message, Tag
 from netsim.payloads import Payload, size_of, snapshot
 from netsim.topologies.mixing import Mixing
 
-if TYPE_CHECKING:
-    from netsim.backends.simulated.simulation import Simulation
-
 T = TypeVar("T")
 
 
+class Cluster(NamedTuple):
+    """What the nodes of a simulation share."""
+
+    mixing: Mixing
+    transport: Transport
+    taping: Literal["this", "any"] | None
+    nodes: Sequence[SimulatedCommunicator]
+    channels: Sequence[defaultdict[int, Channel]]
+
+
 class SimulatedCommunicator(Endpoint):
-    def __init__(self, rank: int, mixing: Mixing, simulation: Simulation) -> None:
+    def __init__(self, rank: int, process: Process, processor: Processor, cluster: Cluster) -> None:
+        mixing, self._transport, self._taping, self._nodes, channels = cluster
         super().__init__(rank, mixing)
-        self.tape = None if simulation.taping is None else Tape()
+        self.tape = None if self._taping is None else Tape()
         """Dropped as soon as the node does something that depends on timing."""
-        self.simulation, self._env = simulation, simulation.env
-        self._processor, self._timeline = simulation.processors[rank], simulation.timelines[rank]
-        self.alarm = Alarm(simulation.env)
+        self.process, self._env, self._processor = process, process.env, processor
         self._awaited: tuple[int | None, Tag] | None = None
         self._free_lanes: dict[int, list[_MessageLane]] = {}
-        self.rounds = Rounds(self, mixing)
-        self.gossip_override = self.rounds.gossip
+        self._fused = FusedGossip(rank, mixing, process, self._transport, channels, self._record_round)
+        self.gossip_override = self._fused.gossip
 
     @property
     def awaited(self) -> tuple[int | None, Tag] | None:
         """The source and the tag of a message that it waits for."""
-        return self._awaited or next(((source, GOSSIP) for source in self.rounds.awaited_sources()), None)
+        return self._awaited or next(((source, GOSSIP) for source in self._fused.awaited_sources()), None)
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
         result = fn(*args)
         if callable(work):
-            work = work(result) if self._processor.speed or self.simulation.taping == "any" else 0
+            work = work(result) if self._processor.speed or self._taping == "any" else 0
         if not work >= 0:
             raise ValueError(f"work is a number of floating-point operations, and cannot be {work}")
         if self.tape is not None:
             self.tape.record((COMPUTE, work))
-        self.alarm.set(self._processor.duration(work))
-        await self.alarm
+        await self.process.sleep(self._processor.duration(work))
         return result
 
     async def recv(self, source: int, tag: Tag = 0) -> Payload:
@@ -75,7 +81,7 @@ class SimulatedCommunicator(Endpoint):
         self._post(tuple, targets, tag, size)
         self.count_sent(size, targets)
 
-    async def play(self, operations: Iterable[Sequence[Any]], review: Review) -> None:
+    async def play(self, operations: Iterable[Sequence[Any]], observe: Callable[[], None]) -> None:
         """Do what a tape says."""
         for kind, *details in operations:
             if kind == COMPUTE:
@@ -87,7 +93,7 @@ class SimulatedCommunicator(Endpoint):
             elif kind == ROUND:
                 await self._replay_round(*details)
             elif kind == OBSERVE:
-                self.simulation.observe(self, Snapshot(), review)
+                observe()
             else:
                 await self._skip(Usage(*json.loads(details[0])))
 
@@ -96,21 +102,15 @@ class SimulatedCommunicator(Endpoint):
         awaited = self._awaited
         if awaited is not None and awaited[1] == message.tag and awaited[0] in (message.source, None):
             self._awaited = None
-            self.wake(time)
+            self.process.wake(time)
 
-    @coroutine
-    def sleep(self) -> Generator[Alarm, None, None]:
-        """Until `wake`, held up by the network."""
-        self._timeline.hold_up(self._env.now)
-        yield self.alarm
-        self._timeline.release(self._env.now)
-
-    def wake(self, time: float) -> None:
-        delay = time - self._env.now
-        self.alarm.set(delay if delay > 0 else 0)
+    def _record_round(self, targets: tuple[int, ...], sources: tuple[int, ...], size: int) -> None:
+        if self.tape is not None:
+            self.tape.record((ROUND, targets, sources, size))
+        self.count_sent(size, targets)
 
     async def _replay_round(self, targets: Sequence[int], sources: Sequence[int], size: int) -> None:
-        await self.rounds.replay(targets, sources, size)
+        await self._fused.replay(targets, sources, size)
 
     def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
         self._post(_Parcel(snapshot(payload), len(targets)).open, targets, tag, size_of(payload))
@@ -122,7 +122,7 @@ class SimulatedCommunicator(Endpoint):
             self._dispatch(Message(self.rank, tag, open_payload, size), target, self._env.now)
 
     def _dispatch(self, message: Message, target: int, time: float) -> None:
-        receiver, transport = self.simulation.nodes[target], self.simulation.transport
+        receiver, transport = self._nodes[target], self._transport
         free = self._free_lanes.setdefault(target, [])
         lane = free.pop() if free else _MessageLane(transport, self.rank, target)
         lane.message, lane.receiver, lane.free = message, receiver, free
@@ -131,27 +131,22 @@ class SimulatedCommunicator(Endpoint):
 
     async def _wait(self, source: int | None, tag: Tag) -> None:
         self._awaited = source, tag
-        await self.sleep()
-
-    async def _pause(self, seconds: float) -> None:
-        self.alarm.set(seconds)
-        await self.alarm
+        await self.process.block()
 
     async def _skip(self, usage: Usage) -> None:
         if self.tape is not None:
             self.tape.record((SKIP, json.dumps(usage[:4])))
-        self._timeline.go_on_from(usage.seconds, usage.time_s)
+        self.process.timeline.go_on_from(usage.seconds, usage.time_s)
         self.count_on_from(usage.bytes_sent_to, usage.messages_sent)
-        await self._pause(usage.time_s)
+        await self.process.sleep(usage.time_s)
 
 
 class OverheadCommunicator(SimulatedCommunicator):
     """Spends processor time on messages. `send` cannot wait, so the node does before it next computes or receives."""
 
-    def __init__(self, rank: int, mixing: Mixing, simulation: Simulation) -> None:
-        super().__init__(rank, mixing, simulation)
-        self.gossip_override = None
-        self._sending_until = 0.0
+    def __init__(self, rank: int, process: Process, processor: Processor, cluster: Cluster) -> None:
+        super().__init__(rank, process, processor, cluster)
+        self.gossip_override, self._sending_until = None, 0.0
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
         await self._finish_sending()
@@ -178,15 +173,15 @@ class OverheadCommunicator(SimulatedCommunicator):
     async def _next(self, source: int | None, tag: Tag) -> Message:
         await self._finish_sending()
         message = await super()._next(source, tag)
-        await self._pause(message.size * self._processor.seconds_a_byte)
+        await self.process.sleep(message.size * self._processor.seconds_a_byte)
         return message
 
     async def _finish_sending(self) -> None:
-        env, timeline = self._env, self._timeline
+        env, timeline = self._env, self.process.timeline
         if self._sending_until > env.now:
             timeline.count_transfers(1, env.now)
             timeline.hold_up(env.now)
-            await self._pause(self._sending_until - env.now)
+            await self.process.sleep(self._sending_until - env.now)
             timeline.release(env.now)
             timeline.count_transfers(-1, env.now)
 

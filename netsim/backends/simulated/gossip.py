@@ -7,30 +7,28 @@ message is there, and all receivers read one snapshot, which is weighted already
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsim.backends.simulated.transport import Lane
-from netsim.backends.tape import ROUND
+from netsim.backends.simulated.process import Process
+from netsim.backends.simulated.transport import Lane, Transport
 from netsim.payloads import Payload, is_plain, size_of, snapshot
 from netsim.topologies.mixing import Mixing
-
-if TYPE_CHECKING:
-    from netsim.backends.simulated.nodes import SimulatedCommunicator
 
 
 class Channel:
     """One node's gossip to another."""
 
-    __slots__ = "awaited", "free", "receiver", "unread"
+    __slots__ = "free", "target", "unread", "waiter"
 
-    def __init__(self, receiver: Rounds) -> None:
-        self.receiver = receiver
+    def __init__(self, target: int) -> None:
+        self.target = target
         self.unread: list[_RoundLane] = []
         self.free: list[_RoundLane] = []
-        self.awaited = False
+        self.waiter: FusedGossip | None = None
 
 
 class _RoundLane(Lane):
@@ -42,11 +40,11 @@ class _RoundLane(Lane):
 
     def arrive(self, time: float) -> None:
         self.arrived, channel = True, self.channel
-        if channel.awaited and channel.unread[0] is self:
-            channel.awaited, receiver = False, channel.receiver
-            receiver.missing -= 1
-            if not receiver.missing:
-                receiver.node.wake(time)
+        if (waiter := channel.waiter) is not None and channel.unread[0] is self:
+            channel.waiter = None
+            waiter.missing -= 1
+            if not waiter.missing:
+                waiter.process.wake(time)
 
 
 class Plan(NamedTuple):
@@ -64,16 +62,27 @@ class Plan(NamedTuple):
     """Whether that is also its own weight, in single precision."""
 
 
-class Rounds:
-    """One node's side of them."""
+class FusedGossip:
+    """One node's side of it. All nodes share `channels`, which are by target and then by source.
 
-    __slots__ = "_channels", "_mixing", "_plans", "missing", "node"
+    `record` is told each round's targets, sources and bytes.
+    """
 
-    def __init__(self, node: SimulatedCommunicator, mixing: Mixing) -> None:
-        self.node, self._mixing = node, mixing
-        self.missing = 0
-        self._channels: dict[int, Channel] = {}
+    __slots__ = "_channels", "_mixing", "_plans", "_rank", "_record", "_transport", "missing", "process"
+
+    def __init__(
+        self,
+        rank: int,
+        mixing: Mixing,
+        process: Process,
+        transport: Transport,
+        channels: Sequence[defaultdict[int, Channel]],
+        record: Callable[[tuple[int, ...], tuple[int, ...], int], None],
+    ) -> None:
+        self._rank, self._mixing, self.process, self._transport = rank, mixing, process, transport
+        self._channels, self._record = channels, record
         self._plans: dict[int, Plan] = {}
+        self.missing = 0
 
     async def gossip(self, value: Payload, round: int) -> Payload:
         plan = self._plans.get(round % self._mixing.period) or self._plan(round)
@@ -90,7 +99,7 @@ class Rounds:
             if weight is not None:
                 shared *= weight
         if self._start(plan, shared, size):
-            await self.node.sleep()
+            await self.process.block()
         total, terms = None, 0
         for channel, weight in plan.terms:
             if channel is None:
@@ -111,39 +120,36 @@ class Rounds:
         """A round of messages that cost `size` bytes and hold nothing."""
         plan = self._between(tuple(targets), tuple(sources))
         if self._start(plan, None, size):
-            await self.node.sleep()
+            await self.process.block()
         for channel in plan.incoming:
             channel.free.append(channel.unread.pop(0))
 
     def awaited_sources(self) -> list[int]:
-        return [source for source, channel in self._channels.items() if channel.awaited]
+        return [source for source, channel in self._channels[self._rank].items() if channel.waiter]
 
     def _start(self, plan: Plan, shared: Payload, size: int) -> int:
         """Send, and return how many messages are still to arrive."""
-        node, is_weighted = self.node, plan.common_weight is not None
-        transport, now = node.simulation.transport, node.simulation.env.now
-        if node.tape is not None:
-            node.tape.record((ROUND, plan.targets, plan.sources, size))
+        transport, now, is_weighted = self._transport, self.process.env.now, plan.common_weight is not None
+        self._record(plan.targets, plan.sources, size)
         for channel in plan.outgoing:
-            lane = channel.free.pop() if channel.free else _RoundLane(transport, node.rank, channel.receiver.node.rank)
+            lane = channel.free.pop() if channel.free else _RoundLane(transport, self._rank, channel.target)
             lane.channel, lane.payload, lane.is_weighted = channel, shared, is_weighted
             lane.arrived = False
             channel.unread.append(lane)
             transport.carry(lane, size, now)
-        node.count_sent(size, plan.targets)
         for channel in plan.incoming:
             if not (channel.unread and channel.unread[0].arrived):
-                channel.awaited = True
+                channel.waiter = self
                 self.missing += 1
         return self.missing
 
     def _plan(self, round: int) -> Plan:
-        rank, mixing = self.node.rank, self._mixing
+        rank, mixing = self._rank, self._mixing
         weights, targets = mixing.neighbours(rank, round)
         given = {mixing.neighbours(target, round).weights[rank] for target in targets}
         common = given.pop() if len(given) == 1 else None
         plan = self._between(targets, tuple(source for source in weights if source != rank))._replace(
-            terms=tuple((self._channels.get(source), weight) for source, weight in weights.items()),
+            terms=tuple((self._channels[rank].get(source), weight) for source, weight in weights.items()),
             common_weight=common,
             keeps_as_much=bool(common and np.float32(common) == np.float32(weights.get(rank, 0))),
         )
@@ -152,14 +158,8 @@ class Rounds:
         return plan
 
     def _between(self, targets: tuple[int, ...], sources: tuple[int, ...]) -> Plan:
-        nodes = self.node.simulation.nodes
-        outgoing = tuple(nodes[target].rounds._channel_from(self.node.rank) for target in targets)
-        return Plan(targets, sources, outgoing, tuple(map(self._channel_from, sources)))
-
-    def _channel_from(self, source: int) -> Channel:
-        if source not in self._channels:
-            self._channels[source] = Channel(self)
-        return self._channels[source]
+        outgoing = tuple(self._channels[target][self._rank] for target in targets)
+        return Plan(targets, sources, outgoing, tuple(self._channels[self._rank][source] for source in sources))
 
 
 class _Parts(tuple[Any, ...]):
