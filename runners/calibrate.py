@@ -10,9 +10,16 @@ from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from runners.cli import console
-from runners.cli.command import SUCCESS, add_device_option, add_set_option, new_parser
-from runners.cli.ranks import run_on_ranks
-from runners.scenario.files import BUNDLED, find_scenario
+from runners.cli.command import (
+    SUCCESS,
+    add_device_option,
+    add_output_option,
+    add_scenario_argument,
+    add_set_option,
+    new_parser,
+    run_on_ranks,
+)
+from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_text
 from runners.storage.saving import save_text, writing
@@ -27,10 +34,8 @@ NETWORK_S, COMPUTE_S = 8.0, 8.0
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("calibrate", __doc__)
-    parser.add_argument(
-        "scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: all keys at their defaults)"
-    )
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", required=True, help="the profile to write")
+    add_scenario_argument(parser, "default")
+    add_output_option(parser, "the profile to write", required=True)
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
     add_set_option(parser)
     add_device_option(parser)
@@ -40,7 +45,7 @@ def main(argv: list[str] | None = None) -> int:
 def _calibrate(args: argparse.Namespace, world: World) -> int:
     leads = world.rank == 0
     with world.agreeing_on_input():
-        path = find_scenario(args.scenario) if args.scenario else BUNDLED / "default.toml"
+        path = find_scenario(args.scenario)
         # The scenario may already name the profile that is about to be made.
         scenario = load_scenario(path, [*args.overrides, "profile="], nodes=world.size)
         if leads:

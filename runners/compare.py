@@ -8,7 +8,7 @@ from pathlib import Path
 from netsim.errors import InputError
 from runners.calibration.comparison import Comparison
 from runners.cli import console
-from runners.cli.command import FAILURE, SUCCESS, exit_status, new_parser
+from runners.cli.command import FAILURE, SUCCESS, add_output_option, exit_status, new_parser
 from runners.common.formatting import format_seconds
 from runners.storage.results import COMPARISON_FIGURE, RUN_FILES, SUMMARY
 from runners.storage.saving import check_picture_name, with_its_folder
@@ -30,13 +30,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = new_parser("compare", __doc__)
     parser.add_argument("simulated", type=Path, metavar="SIM_DIR")
     parser.add_argument("real", type=Path, metavar="REAL_DIR")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help=f"the figure: .png, .pdf or .svg (default: REAL_DIR/{COMPARISON_FIGURE})",
-    )
+    add_output_option(parser, f"the figure: .png, .pdf or .svg (default: REAL_DIR/{COMPARISON_FIGURE})")
     args = parser.parse_args(argv)
     return exit_status(lambda: _compare(args))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
-from runners.cli.command import SUCCESS, exit_status, new_parser
+from runners.cli.command import SUCCESS, add_output_option, exit_status, new_parser
 from runners.storage.destination import new_folder
 from runners.storage.results import RUN_FILES
 from runners.storage.saving import PICTURES, save_text, writing
@@ -27,12 +27,9 @@ REPORT = ".html"
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("plot", __doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help="one figure (.png, .pdf, .svg), the table (.md, .tex) or the report (.html). Without a suffix, or if "
+    add_output_option(
+        parser,
+        "one figure (.png, .pdf, .svg), the table (.md, .tex) or the report (.html). Without a suffix, or if "
         "left out, a folder with all of them",
     )
     parser.add_argument("--x", help="steps, time or mb for curves; or gap, a swept key or a column of sweep.csv")

@@ -6,7 +6,13 @@ from pathlib import Path
 
 from netsim.errors import InputError
 from runners.cli import console
-from runners.cli.command import SUCCESS, add_device_option, exit_status, new_parser
+from runners.cli.command import (
+    SUCCESS,
+    add_device_option,
+    add_output_option,
+    exit_status,
+    new_parser,
+)
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import save_csv, with_its_folder, write_csv
@@ -24,12 +30,12 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "data", type=Path, metavar="DATA", help="the file or image folder to score; labels are optional"
     )
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the CSV file to write (default: print it)")
+    add_output_option(parser, "the CSV file to write (default: print it)")
     parser.add_argument(
         "--top",
         type=int,
         metavar="K",
-        help="each row's K best classes (default: 1) or labels (default: 5); for a model with one score, the K highest rows",
+        help="each row's K best classes (default: 1) or labels (default: 5); with one score a row, the K highest rows",
     )
     add_device_option(parser)
     args = parser.parse_args(argv)
@@ -43,7 +49,7 @@ def predict(run: RunFolder, data: Path, top: int | None, device: DeviceRequest) 
     if top is not None and top < 1:
         raise InputError(f"--top must be 1 or more, not {top}")
     scenario = load_scenario(run.path / SCENARIO, NOT_NEEDED + ["algorithm="] * (not task.predicts_with_method))
-    return scenario.definition.predict(run, scenario.task_settings, data, top, device)
+    return scenario.definition.predict(run, scenario.task_settings(device), data, top)
 
 
 def _predict(args: argparse.Namespace) -> int:

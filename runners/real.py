@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from netsim.units import TIME
-from runners.cli.command import SUCCESS, new_parser
-from runners.cli.ranks import run_on_ranks
+from runners.cli.command import SUCCESS, add_scenario_argument, new_parser, run_on_ranks
 from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
 from runners.training.launch import launch
 from runners.training.runtimes import PATIENCE_S, Cluster
@@ -20,9 +19,7 @@ if TYPE_CHECKING:
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("real", __doc__)
-    parser.add_argument(
-        "scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: all keys at their defaults)"
-    )
+    add_scenario_argument(parser, "default")
     add_run_options(parser)
     parser.add_argument(
         "--stall-after",

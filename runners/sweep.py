@@ -97,7 +97,7 @@ def run_sweep(
 
 def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
     from runners.cli.runs import ConsoleReporter
-    from runners.sweeps.schedule import run_points
+    from runners.sweeps.jobs import run_points
 
     done = sum(map(folder.is_finished, sweep.points))
     folder.write_index()

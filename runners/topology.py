@@ -12,19 +12,25 @@ from netsim.hardware.network_model import PRESETS
 from netsim.topologies import TOPOLOGIES
 from netsim.units import SIZE
 from runners.cli import console
-from runners.cli.command import SUCCESS, add_set_option, exit_status, new_parser
+from runners.cli.command import (
+    SUCCESS,
+    add_output_option,
+    add_scenario_argument,
+    add_set_option,
+    exit_status,
+    new_parser,
+)
 from runners.forecasting.study import TopologyStudy
-from runners.scenario.files import BUNDLED, find_scenario
+from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.saving import check_picture_name, with_its_folder
-from runners.tasks.devices import DeviceRequest
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("topology", __doc__)
     add = parser.add_argument
-    add("scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: consensus)")
+    add_scenario_argument(parser, "consensus")
     graph = parser.add_mutually_exclusive_group()
     graph.add_argument("--kind", help=f"the topology: {', '.join(TOPOLOGIES)}")
     graph.add_argument("--graph", metavar="FILE", help="the topology, from GraphML, GML or an edge list")
@@ -39,7 +45,7 @@ def main(argv: list[str] | None = None) -> int:
     add(
         "--tolerance", type=float, default=1e-3, help="the share of the disagreement left at consensus (default: 0.001)"
     )
-    add("-o", "--output", type=Path, metavar="FILE", help="the figure, as PNG, PDF or SVG (default: in results/)")
+    add_output_option(parser, "the figure, as PNG, PDF or SVG (default: in results/)")
     add_set_option(parser)
     args = parser.parse_args(argv)
     return exit_status(lambda: _run(args))
@@ -50,7 +56,7 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError(f"--tolerance must be at least 1e-12 and below 1, not {args.tolerance:g}")
     if args.output:
         check_picture_name(args.output)
-    path = find_scenario(args.scenario) if args.scenario else BUNDLED / "consensus.toml"
+    path = find_scenario(args.scenario)
     scenario = load_scenario(path, [*_as_overrides(args), *args.overrides])
     study = TopologyStudy(scenario, _message_bytes(args.message_size, scenario), args.tolerance)
     subject = "ranking" if args.ranking else scenario.topology.name
@@ -64,7 +70,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _describe(study: TopologyStudy, figure: Path, tolerance: float) -> None:
-    from runners.forecasting.tables import graph_rows
+    from runners.forecasting.forecast import graph_rows
     from runners.plotting.topology import draw_graph
 
     result = study.forecast()
@@ -74,7 +80,7 @@ def _describe(study: TopologyStudy, figure: Path, tolerance: float) -> None:
 
 
 def _rank(study: TopologyStudy, figure: Path) -> None:
-    from runners.forecasting.tables import ranking_table
+    from runners.forecasting.forecast import ranking_table
     from runners.plotting.topology import draw_ranking
 
     with console.Progress() as progress:
@@ -109,7 +115,7 @@ def _message_bytes(written: str | None, scenario: Scenario) -> int:
             return math.ceil(SIZE.parse(written))
         except ValueError as error:
             raise InputError(f"--message-size: {error}") from None
-    if not (size := scenario.definition(scenario.task_settings, range(1), DeviceRequest("cpu")).model_bytes):
+    if not (size := scenario.definition(scenario.task_settings()).model_bytes):
         raise InputError(f"{scenario.algorithm.name} gossips no model; give a size, as in --message-size 1MB")
     return size
 

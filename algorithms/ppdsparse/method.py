@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from algorithms.multilabel import LabelModel, LabelTraining, MultilabelMethod, Trained
+from algorithms.multilabel import LabelModel, LabelTraining, MultilabelMethod
 from algorithms.ppdsparse.plan import LabelTask, Plan, deal
 from algorithms.ppdsparse.schedules import Schedule, restart_queue, start_schedule
 from algorithms.ppdsparse.settings import DiSMECSettings, PPDSparseSettings
@@ -26,27 +25,6 @@ class LabelState(NamedTuple):
     finished: tuple[int, ...] = ()
     """The chunks that the results are of."""
     done: bool = False
-
-
-class OneVersusAllTraining(LabelTraining):
-    def __init__(self, plan: Plan, seed: int) -> None:
-        self._plan, self._seed = plan, seed
-        self.rows, self.notes = plan.problem.describe(), []
-        if (idle := plan.nodes - len(plan.chunks)) > 0:
-            self.notes.append(f"the labels make {len(plan.chunks):,} pieces of work, so {idle:,} nodes get none")
-
-    def task(self, rank: int) -> LabelTask:
-        return LabelTask(self._seed, rank, self._plan)
-
-    def progress(self, state: LabelState) -> tuple[int, int]:
-        labels_before = self._plan.labels_before
-        return int(labels_before[-1 if state.done else state.schedule.passed]), int(labels_before[-1])
-
-    def snapshot(self, state: LabelState) -> tuple[np.ndarray, ...]:
-        return tuple(array for result in state.results for array in result)
-
-    def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained:
-        return self._plan.problem.assemble(snapshots[0])
 
 
 class OneVersusAll(MultilabelMethod):
@@ -74,7 +52,7 @@ class OneVersusAll(MultilabelMethod):
     def prepare(self, features: Any, labels: Any, seed: int, nodes: int) -> LabelTraining:
         problem = self.problem(features, labels, seed)
         problem.warm_up()
-        return OneVersusAllTraining(Plan(problem, nodes, self.threads), seed)
+        return Plan(problem, seed, nodes, self.threads)
 
     def for_one_node(self) -> Self:
         return self.model_copy(update={"schedule": "static"})

@@ -5,10 +5,11 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from algorithms.multilabel import LabelTraining, Trained
 from algorithms.tasks import Task
 
 if TYPE_CHECKING:
@@ -18,20 +19,32 @@ if TYPE_CHECKING:
 CHUNKS_A_THREADED_NODE = 16
 
 
-class Plan:
-    """Read-only, so all nodes of a process share one, and with it one copy of the data."""
-
-    def __init__(self, problem: Problem, nodes: int, threads: int) -> None:
-        self.problem = problem
-        self.nodes = nodes
+class Plan(LabelTraining):
+    def __init__(self, problem: Problem, seed: int, nodes: int, threads: int) -> None:
+        self.problem, self.nodes, self._seed = problem, nodes, seed
         block_costs = [block.cost for block in problem.blocks]
         self.chunks = _cut(block_costs, nodes, threads)
         self.costs = np.array([sum(block_costs[block] for block in chunk) for chunk in self.chunks])
         self.shares, _ = deal(self.costs.tolist(), nodes)
         """Each node's chunks under the static schedule."""
         sizes = [sum(len(problem.blocks[block].labels) for block in chunk) for chunk in self.chunks]
-        self.labels_before = np.cumsum([0, *sizes])
+        self._labels_before = np.cumsum([0, *sizes])
         self._cost_after = self.costs.sum() - self.costs.cumsum()
+        self.rows, self.notes = problem.describe(), []
+        if (idle := nodes - len(self.chunks)) > 0:
+            self.notes.append(f"the labels make {len(self.chunks):,} pieces of work, so {idle:,} nodes get none")
+
+    def task(self, rank: int) -> LabelTask:
+        return LabelTask(self._seed, rank, self)
+
+    def progress(self, state: Any) -> tuple[int, int]:
+        return int(self._labels_before[-1 if state.done else state.schedule.passed]), int(self._labels_before[-1])
+
+    def snapshot(self, state: Any) -> tuple[np.ndarray, ...]:
+        return tuple(array for result in state.results for array in result)
+
+    def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained:
+        return self.problem.assemble(snapshots[0])
 
     def leaves_plenty(self, chunk: int) -> bool:
         """Whether the later chunks will keep all nodes busy for longer than this one takes."""

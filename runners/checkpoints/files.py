@@ -9,10 +9,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from netsim.backends.tape import check_counts, check_tape, messages_among
 from runners.checkpoints.states import skim
 from runners.storage.archive import by_rank, node_parts, read_archive, write_archive
-from runners.storage.records import Record, decoding
+from runners.storage.records import Record, Resumption, decoding
 from runners.storage.results import CHECKPOINTS, METRICS
 from runners.storage.saving import writing
-from runners.storage.summary import Resumption
 
 NAME = re.compile(r"step-(\d+)\.zip")
 

@@ -1,25 +1,46 @@
-"""What the commands share: their options, and how errors become a message and an exit status."""
+"""What the commands share: their options, their start under MPI, and how errors become a message and an exit status."""
+
+from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
-from typing import get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
 
+from netsim.backends.mpi.launch import join, launched_as
 from netsim.errors import DeadlockError, InputError
 from runners.cli.console import show_error
 from runners.common.user_code import user_traceback
+from runners.scenario.files import BUNDLED
 from runners.tasks.devices import DeviceKind
 
 SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
 # As shells do, a signal's number is added to this.
 SIGNALLED = 128
+if TYPE_CHECKING:
+    from netsim.backends.mpi.world import World
+# A launcher may kill all processes when one fails, so the silent ones give the first time to speak.
+FIRST_WORD_S = 2.0
 
 
 def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     # Abbreviations would tie each new flag to those that scripts already shorten.
     return argparse.ArgumentParser(prog=f"gossiplab {command}", description=description, allow_abbrev=False)
+
+
+def add_scenario_argument(parser: argparse.ArgumentParser, default: str) -> None:
+    text = f"a TOML file or a bundled scenario's name (default: {default})"
+    parser.add_argument("scenario", nargs="?", default=str(BUNDLED / f"{default}.toml"), help=text)
+
+
+def add_output_option(parser: argparse.ArgumentParser, text: str, required: bool = False) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", required=required, help=text)
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:
@@ -63,3 +84,29 @@ def exit_status(command: Callable[[], int], speak: bool = True) -> int:
     if speak:
         show_error(message)
     return status
+
+
+def run_on_ranks(
+    parser: argparse.ArgumentParser, argv: list[str] | None, command: Callable[[argparse.Namespace, World], int]
+) -> int:
+    """Starts a command on every rank, so that help and bad input are answered once. Returns the exit status."""
+    try:
+        world = join()
+    except InputError as error:
+        if launched_as()[1] == 0:
+            parser.parse_args(argv)
+            show_error(str(error))
+        else:
+            time.sleep(FIRST_WORD_S)
+        return BAD_INPUT
+    if world.rank == 0:
+        args = parser.parse_args(argv)
+    else:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            args = parser.parse_args(argv)
+
+    def run() -> int:
+        with world.aborting_on_failure(shared=InputError):
+            return command(args, world)
+
+    return exit_status(run, speak=world.rank == 0)

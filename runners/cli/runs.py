@@ -12,7 +12,7 @@ from runners.cli import console
 from runners.cli.command import FAILURE, SIGNALLED, SUCCESS, add_device_option, add_set_option
 from runners.common.formatting import format_bytes, format_seconds
 from runners.common.metrics import Metrics
-from runners.scenario.files import BUNDLED, find_scenario
+from runners.scenario.files import find_scenario
 from runners.storage.results import RunFolder
 from runners.tasks.registry import metrics_of
 from runners.training.launch import RunRequest
@@ -34,7 +34,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def request_from(args: argparse.Namespace) -> RunRequest:
-    path = find_scenario(args.scenario) if args.scenario else BUNDLED / "default.toml"
+    path = find_scenario(args.scenario)
     return RunRequest(path, args.overrides, args.out, args.overwrite, args.resume, args.dry_run, args.trace)
 
 

@@ -10,7 +10,7 @@ from netsim.payloads import Payload
 from netsim.views import View
 from runners.checkpoints.states import UnsavableError, pack, record_classes_in
 from runners.scenario.schema import Scenario
-from runners.tasks.devices import DeviceRequest
+from runners.tasks.devices import CPU
 from runners.training.experiment import Experiment
 from runners.training.node import Node
 
@@ -23,7 +23,7 @@ class Audit:
         self.first_change: int | None = None
         """The first step that changed the state that it was given."""
         self.unsavable: str | None = None
-        self._experiment = Experiment(scenario, DeviceRequest("cpu"))
+        self._experiment = Experiment(scenario, CPU)
         Simulation(*self._experiment.hardware()).run(self._run_node)
 
     async def _run_node(self, comm: Communicator) -> None:

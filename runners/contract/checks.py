@@ -16,12 +16,11 @@ from runners.checkpoints.files import newest_first
 from runners.contract.audit import Audit
 from runners.scenario.loading import load_scenario
 from runners.storage.results import METRICS, SCENARIO, SUMMARY, RunFolder
-from runners.tasks.devices import DeviceRequest
+from runners.tasks.devices import CPU
 from runners.training.launch import RunRequest, launch
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
 
-CPU = DeviceRequest("cpu")
 UNEVEN = [
     'network={fabric="switch", latency="30 ms", uplink="1 Mbit/s", latency_spread=0.9, uplink_spread=0.9}',
     'compute={step_time="50 ms", spread=0.9, jitter=0.9}',

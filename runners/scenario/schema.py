@@ -19,6 +19,7 @@ from netsim.options import Choice, ExistingPath, Options
 from netsim.topologies import TOPOLOGIES, Topology
 from runners.scenario.user_algorithm import user_algorithm
 from runners.tasks.base import TaskDefinition, TaskSettings
+from runners.tasks.devices import CPU, DeviceRequest
 from runners.tasks.models import MODELS, Model, UserModel
 from runners.tasks.registry import TASKS
 
@@ -125,7 +126,7 @@ class Scenario(Options):
     @model_validator(mode="after")
     def _check_conditions(self) -> Self:
         algorithm, nodes = self.algorithm, self.topology.nodes
-        self.definition.check(self.task_settings)
+        self.definition.check(self.task_settings())
         if self.compression.name != "none":
             algorithm.check_compression()
         for key, fault in self.faults.asked().items():
@@ -146,10 +147,10 @@ class Scenario(Options):
     def definition(self) -> type[TaskDefinition]:
         return TASKS[self.task]
 
-    @property
-    def task_settings(self) -> TaskSettings:
-        switches = self.gradient_norm, self.batch_nodes
-        return TaskSettings(self.seed, self.topology.nodes, self.algorithm, self.data, self.model, *switches)
+    def task_settings(self, device: DeviceRequest = CPU, ranks: range | None = None) -> TaskSettings:
+        nodes, switches = self.topology.nodes, (self.gradient_norm, self.batch_nodes)
+        tables = self.algorithm, self.data, self.model
+        return TaskSettings(self.seed, nodes, ranks or range(nodes), device, *tables, *switches)
 
     def resolved(self, planned_steps: int | None = None) -> Self:
         """The same run, with the defaults that depend on its length filled in: as first planned, if it was extended."""

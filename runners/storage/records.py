@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from netsim.errors import InputError
 
@@ -76,3 +76,54 @@ def unseal(path: Path, text: str | bytes) -> dict[str, Any]:
 
 def _hash(record: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(record, separators=(",", ":")).encode()).hexdigest()
+
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Resumption(Record):
+    """A point at which a run went on from a checkpoint."""
+
+    step: int
+    backend: str
+    """The one that ran the part before."""
+    warm: bool
+    """Whether the messages in flight were lost, so that the run differs from one that was never stopped."""
+
+
+class Definition(Record):
+    label: str
+    direction: Literal["min", "max"]
+    vanishes: bool
+    unit: str
+
+
+class Summary(Record):
+    """Of summary.json."""
+
+    status: Literal["finished", "diverged"]
+    diverged_at_step: Count | None
+    backend: Literal["sim", "mpi"]
+    device: str
+    algorithm: str
+    topology: str
+    nodes: Annotated[Count, Field(ge=1)]
+    spectral_gap: float | None
+    contraction: float | None
+    steps: Count
+    time_s: NonNegativeFloat
+    bytes_sent: Count
+    messages_sent: Count
+    time_shares: dict[str, float] | None
+    resumed: list[Resumption]
+    model_sha256: str
+    metrics: Annotated[dict[str, float | None], Field(min_length=1)]
+    extras: dict[str, float | None]
+    notes: list[str]
+    warnings: list[str]
+    versions: dict[str, str]
+    network_notes: list[str] = Field([])
+    replayed_from: str | None = None
+    task: str | None = None
+    definitions: dict[str, Definition] = Field({})
+    files: list[Annotated[str, Field(pattern=r"^\w[\w.-]*$")]] = Field([])

@@ -18,10 +18,9 @@ import tomli_w
 from pydantic import BaseModel
 
 from netsim.errors import InputError
-from runners.storage.model_file import read_model, write_model
-from runners.storage.records import decoding, parse, seal, unseal, versioned
+from runners.storage.model_file import read_model
+from runners.storage.records import Summary, decoding, parse, seal, unseal, versioned
 from runners.storage.saving import replacing, save_text, write_csv, writing
-from runners.storage.summary import Summary
 from runners.storage.toml_files import flatten, read_toml
 
 M = TypeVar("M", bound=BaseModel)
@@ -92,10 +91,6 @@ class RunFolder:
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         self.write_text(SUMMARY, json.dumps(versioned(summary), indent=2, allow_nan=False) + "\n")
-
-    def write_model(self, weights: Mapping[str, np.ndarray]) -> str:
-        """Returns the hash of the weights."""
-        return write_model(self.path / MODEL, weights)
 
     def append_metrics(self, row: Mapping[str, float | None]) -> None:
         with writing(self.path / METRICS), (self.path / METRICS).open("a", newline="", encoding="utf-8") as file:

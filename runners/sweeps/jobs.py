@@ -1,30 +1,75 @@
-"""What a worker does for one point: train it, or time another point's tape on this point's hardware.
-
-The point's folder already holds its scenario.toml.
-"""
+"""Running a sweep's points. One is trained, and those that differ from it only in hardware are timed from its tape."""
 
 import contextlib
 import os
 import shutil
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from netsim.backends.simulated import Simulation
 from netsim.errors import DeadlockError, InputError
+from netsim.hardware.compute_model import ComputeModel
+from netsim.hardware.network_model import NetworkModel
 from runners.checkpoints.files import newest_first
 from runners.common.user_code import user_traceback
 from runners.scenario.loading import load_scenario
 from runners.storage.archive import read_tapes
 from runners.storage.records import DamagedError
 from runners.storage.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, RunFolder
-from runners.storage.saving import replacing, save_csv
+from runners.storage.saving import csv_text, replacing
+from runners.sweeps.definition import Point
+from runners.sweeps.folder import SweepFolder
+from runners.sweeps.workers import Job, Workers
 from runners.tasks.devices import DeviceRequest
-from runners.training.accounting import summarise_account
 from runners.training.experiment import Hardware
 from runners.training.launch import RunRequest, launch
+from runners.training.recorder import summarise_account
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
+
+
+def run_points(
+    points: list[Point], folder: SweepFolder, jobs: int, device: str, reporter: type[Reporter]
+) -> Iterator[tuple[Point, str | None]]:
+    """Runs those that are not finished. Yields each, with its error if it failed, as it ends."""
+    with Workers(jobs) as workers:
+        waiting: dict[str, list[Point]] = {}
+
+        def train(point: Point, taped: bool) -> None:
+            workers.queue.append(Job(train_point, (folder.prepare(point), device, taped, reporter), point))
+
+        def follow(source: Path, followers: list[Point]) -> None:
+            for point in followers:
+                if (source / TAPE).exists():
+                    workers.queue.append(Job(replay_point, (folder.prepare(point), source, reporter), point))
+                else:
+                    train(point, taped=False)
+
+        for group in _group_by_numbers(points):
+            to_do = [point for point in group if not folder.is_finished(point)]
+            finished = [folder.path_of(point) for point in group if folder.is_finished(point)]
+            if taped := [path for path in finished if (path / TAPE).exists()]:
+                follow(taped[0], to_do)
+            elif to_do:
+                train(to_do[0], taped=len(to_do) > 1)
+                waiting[to_do[0].folder_name] = to_do[1:]
+        for point, error in workers.results():
+            source = folder.path_of(point)
+            if error is not None:
+                (source / TAPE).unlink(missing_ok=True)
+            follow(source, waiting.pop(point.folder_name, []))
+            yield point, error
+
+
+def _group_by_numbers(points: list[Point]) -> list[list[Point]]:
+    same_hardware = {"network": NetworkModel(), "compute": ComputeModel()}
+    groups: dict[str, list[Point]] = {}
+    for point in points:
+        # The hardware decides which nodes are batched together, and with that the last bits.
+        scenario = point.scenario if point.scenario.batch_nodes else point.scenario.model_copy(update=same_hardware)
+        groups.setdefault(scenario.to_toml(), []).append(point)
+    return list(groups.values())
 
 
 def train_point(path: Path, device: str, taped: bool, reporter: type[Reporter], worker: int = 0) -> str | None:
@@ -75,8 +120,7 @@ def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
     table = source.read_cells(METRICS)
     if len(table["time_s"]) != len(times):
         raise InputError(f"{source.path}: {TAPE} and {METRICS} disagree; delete that folder and resume")
-    folder.rewind(b"")
-    save_csv(folder.path / METRICS, [table, *zip(*(table | {"time_s": times}).values(), strict=True)])
+    folder.rewind(csv_text([table, *zip(*(table | {"time_s": times}).values(), strict=True)]).encode())
     for name in source.task_files():
         if (source.path / name).exists():
             _link_or_copy(source.path / name, folder.path / name)

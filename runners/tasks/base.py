@@ -6,6 +6,7 @@ instance holds one run's data and model. It hands each node its share, and judge
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -31,10 +32,13 @@ GRADIENT_NORM = {"gradient_norm": Metric("gradient norm", "min", vanishes=True)}
 
 
 class TaskSettings(NamedTuple):
-    """The part of a scenario that a task may know."""
+    """All that a task may know of its run."""
 
     seed: int
     nodes: int
+    ranks: range
+    """The nodes that live in this process."""
+    device: DeviceRequest
     algorithm: Any
     data: Any = None
     model: Any = None
@@ -111,10 +115,8 @@ class TaskDefinition(ABC):
     goals: list[str]
     """The metrics of this run that training improves, on which a sweep may set a target."""
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
-        """`ranks` are the nodes that live in this process."""
-        self.settings, self.ranks = settings, ranks
-        self.algorithm, self.options = settings.algorithm, settings.data
+    def __init__(self, settings: TaskSettings) -> None:
+        self.settings, self.algorithm, self.options = settings, settings.algorithm, settings.data
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
@@ -159,9 +161,7 @@ class TaskDefinition(ABC):
         return {}
 
     @classmethod
-    def predict(
-        cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None, device: DeviceRequest
-    ) -> Prediction:
+    def predict(cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None) -> Prediction:
         raise InputError(f"{run.path} is a run of the {cls.name} task, which has no model for new data")
 
     @classmethod
@@ -173,3 +173,21 @@ class TaskDefinition(ABC):
     def guides(cls, metric: str, groups: list[list[Curve]]) -> list[Guide]:
         """For a figure that compares groups of runs."""
         return []
+
+
+def average(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Summed in rank order and double precision, so that equal arrays average to themselves."""
+    total = np.zeros(arrays[0].shape)
+    for array in arrays:
+        total += array
+    total /= len(arrays)
+    return total
+
+
+def consensus_distance(vectors: Sequence[np.ndarray], mean: np.ndarray) -> float:
+    """The root of the nodes' mean squared distance from the mean."""
+    squares = 0.0
+    for vector in vectors:
+        offset = vector - mean
+        squares += float(np.square(offset, out=offset).sum())
+    return math.sqrt(squares / len(vectors))

@@ -48,3 +48,6 @@ class DeviceRequest(NamedTuple):
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
         return device
+
+
+CPU = DeviceRequest("cpu")

@@ -9,9 +9,16 @@ from algorithms.consensus import Averaging, Consensus
 from algorithms.tasks import Task
 from netsim.payloads import Array
 from runners.common.metrics import Metric, Metrics
-from runners.tasks.averaging import average, consensus_distance
-from runners.tasks.base import CONSENSUS_DISTANCE, Curve, Evaluation, Guide, TaskDefinition, TaskSettings
-from runners.tasks.devices import DeviceRequest
+from runners.tasks.base import (
+    CONSENSUS_DISTANCE,
+    Curve,
+    Evaluation,
+    Guide,
+    TaskDefinition,
+    TaskSettings,
+    average,
+    consensus_distance,
+)
 
 
 class Vector(TaskDefinition):
@@ -21,8 +28,8 @@ class Vector(TaskDefinition):
     algorithm_base = Averaging
     metrics = Metrics(CONSENSUS_DISTANCE, mean_error=Metric("mean error", "min", vanishes=True))
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
-        super().__init__(settings, ranks, device)
+    def __init__(self, settings: TaskSettings) -> None:
+        super().__init__(settings)
         self.model_bytes = self.itemsize * self.algorithm.size
         self.goals = list(self.metrics)
 

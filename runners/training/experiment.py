@@ -40,11 +40,11 @@ class Experiment:
         self.scenario = scenario
         self.mixing = scenario.topology.mixing(scenario.seed)
         check_fit(scenario, self.mixing)
-        self.task = scenario.definition(scenario.task_settings, ranks or range(self.mixing.size), device)
+        self.task = scenario.definition(scenario.task_settings(device, ranks))
         self.notes = self.mixing.notes + self.task.notes
         self.warnings = self.task.warnings + unheeded_options(scenario.algorithm)
         if self.task.device == "cpu":
-            nodes, size = len(self.task.ranks), self.task.model_bytes
+            nodes, size = len(self.task.settings.ranks), self.task.model_bytes
             what = f"{nodes:,} nodes with {size / 1e6:,.0f} MB each"
             require_memory(FEWEST_COPIES * nodes * size, what, "lower topology.nodes or the size of the model")
 

@@ -63,10 +63,9 @@ def _run(request: RunRequest, destination: Destination, runtime: Runtime, report
     with runtime.agreeing():
         scenario = scenario or load(planned_steps)
         # Imported only now, so that bad input is answered at once.
-        from runners.training.accounting import spans_to_keep
         from runners.training.experiment import Experiment
         from runners.training.loop import train
-        from runners.training.recorder import Recorder
+        from runners.training.recorder import Recorder, spans_to_keep
 
         experiment = Experiment(scenario, runtime.device, runtime.ranks)
         setting = runtime.prepare(experiment)

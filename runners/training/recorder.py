@@ -1,5 +1,6 @@
-"""Turns what is observed of a run into its result folder."""
+"""Turns what is observed of a run into its result folder: metrics, checkpoints, the summary and a trace."""
 
+import json
 import math
 import platform
 import signal
@@ -10,22 +11,26 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from netsim.backends import Account, Observation
+from netsim.backends.timeline import ACTIVITIES
 from netsim.errors import InputError
 from runners.checkpoints.files import Checkpoint
-from runners.checkpoints.saver import Saver
+from runners.checkpoints.resuming import Saver
 from runners.common.metrics import Metrics
 from runners.common.user_code import short_name
 from runners.scenario.fingerprints import Fingerprints
-from runners.storage.results import CONVERGENCE_FIGURE, METRICS, MODEL, RunFolder
+from runners.storage.model_file import write_model
+from runners.storage.records import versioned
+from runners.storage.results import CONVERGENCE_FIGURE, METRICS, MODEL, TRACE, RunFolder
 from runners.tasks.base import Evaluation
 from runners.tasks.registry import define_metrics
-from runners.training.accounting import summarise_account, write_trace
 from runners.training.experiment import Experiment
 from runners.training.node import NodeSnapshot, SavedNode
 from runners.training.reporter import Reporter, RunResult
 from runners.training.runtimes import Runtime
 
 VERSIONED_LIBRARIES = ("numpy", "scipy", "networkx", "simpy", "mpi4py", "torch", "torchvision", "numba")
+# Trace viewers grow sluggish beyond this.
+MOST_SPANS = 500_000
 
 
 class Milestone(NamedTuple):
@@ -121,7 +126,7 @@ class Recorder:
         folder, files = self._folder, last.evaluation.files()
         for name, text in files.items():
             folder.write_text(name, text)
-        summary = self._summarise(last, folder.write_model(last.evaluation.weights), account)
+        summary = self._summarise(last, write_model(folder.path / MODEL, last.evaluation.weights), account)
         warnings = [*last.evaluation.warnings, *self._runtime.conclude(self._scenario, folder, summary)]
         summary["warnings"] += warnings
         figures = (figure.file for figure in self._experiment.task.figures(folder, summary))
@@ -168,3 +173,36 @@ class Recorder:
             "warnings": list(experiment.warnings),
             "versions": versions,
         }
+
+
+def spans_to_keep(tracing: bool, nodes: int) -> int:
+    return MOST_SPANS // nodes if tracing else 0
+
+
+def summarise_account(account: Account) -> dict[str, Any]:
+    seconds = {activity: sum(timeline.seconds[activity] for timeline in account.timelines) for activity in ACTIVITIES}
+    total = sum(seconds.values())
+    return {
+        "time_shares": {activity: spent / total for activity, spent in seconds.items()} if total else None,
+        "busiest_link": account.busiest_link and account.busiest_link._asdict(),
+        "bytes_resent": account.bytes_resent,
+    }
+
+
+def write_trace(folder: RunFolder, account: Account) -> list[str]:
+    """Returns a note if it is cut short."""
+    events: list[dict[str, Any]] = []
+    for node, timeline in enumerate(account.timelines):
+        track = {"pid": 0, "tid": node}
+        events.append({**track, "ph": "M", "name": "thread_name", "args": {"name": f"node {node}"}})
+        events.append({**track, "ph": "M", "name": "thread_sort_index", "args": {"sort_index": node}})
+        for activity, *times in timeline.spans:
+            # Whole nanoseconds, or rounding makes neighbours overlap, which viewers reject.
+            start, end = (round(time * 1e9) for time in times)
+            span = {"ph": "X", "name": activity, "ts": start / 1e3, "dur": (end - start) / 1e3}
+            events.append({**track, **span})
+    trace = {"traceEvents": events, "otherData": versioned({})}
+    folder.write_text(TRACE, json.dumps(trace, separators=(",", ":")))
+    most = spans_to_keep(True, len(account.timelines))
+    ends = [timeline.spans[-1].end for timeline in account.timelines if len(timeline.spans) == most]
+    return [f"{TRACE} is whole up to {min(ends):.4g} s: it keeps {most:,} stretches for each node"] if ends else []

@@ -19,7 +19,7 @@ import numpy as np
 from algorithms.registry import ALGORITHMS
 from runners import predict, sim, sweep
 from runners.checkpoints.files import newest_first
-from runners.checkpoints.saver import Saver
+from runners.checkpoints.resuming import Saver
 from runners.storage.records import FORMAT_VERSION
 from runners.storage.results import RunFolder, read_weights
 from tests.support import mpirun, sets, summary_of

@@ -15,7 +15,6 @@ from runners.storage.results import PRECISION_RECALL, PRECISION_RECALL_FIGURE, R
 from runners.tasks.base import TaskFigure, TaskSettings
 from runners.tasks.classification.definition import Classification, on_each_split
 from runners.tasks.classification.options import BinaryData
-from runners.tasks.devices import DeviceRequest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,8 +31,8 @@ class Binary(Classification):
     heeds: ClassVar = {*Classification.heeds, "algorithm.positives_per_batch"}
     metrics = on_each_split(ap=Metric("AP", "max"), auroc=Metric("AUROC", "max"))
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
-        super().__init__(settings, ranks, device)
+    def __init__(self, settings: TaskSettings) -> None:
+        super().__init__(settings)
         self._positives = [int(self._data.train.labels[shard].sum()) for shard in self._data.shards]
         asked = self.algorithm.positives_per_batch
         if short := sum(0 < count < asked for count in self._positives):
@@ -58,12 +57,6 @@ class Binary(Classification):
             panel.legend(loc="best")
 
         return [TaskFigure(PRECISION_RECALL_FIGURE, draw, width=1.3)] if (run.path / PRECISION_RECALL).exists() else []
-
-    @staticmethod
-    def _shard_type() -> type[LabelledShard]:
-        from runners.tasks.classification.shards import BinaryShard
-
-        return BinaryShard
 
     @staticmethod
     def _judge(scores: np.ndarray, labels: np.ndarray) -> dict[str, float | None]:

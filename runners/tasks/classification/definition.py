@@ -20,7 +20,6 @@ from runners.common.metrics import Metric, Metrics
 from runners.common.user_code import short_name
 from runners.storage.records import seal
 from runners.storage.results import PREPROCESSING, RunFolder
-from runners.tasks.averaging import average, consensus_distance
 from runners.tasks.base import (
     CONSENSUS_DISTANCE,
     GRADIENT_NORM,
@@ -30,8 +29,9 @@ from runners.tasks.base import (
     Prediction,
     TaskDefinition,
     TaskSettings,
+    average,
+    consensus_distance,
 )
-from runners.tasks.devices import DeviceRequest
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,15 +62,14 @@ class Classification(TaskDefinition):
     heeds: ClassVar = {"gradient_norm", "batch_nodes"}
     algorithm: Descent
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
+    def __init__(self, settings: TaskSettings) -> None:
         import torch
 
         from runners.tasks.classification.dataset import load_dataset
-        from runners.tasks.classification.flat_model import FlatModel
-        from runners.tasks.classification.saved_weights import fit_weights
+        from runners.tasks.classification.flat_model import FlatModel, fit_weights
 
-        super().__init__(settings, ranks, device)
-        self.device = device.open()
+        super().__init__(settings)
+        self.device = settings.device.open()
         self._data = load_dataset(self.options, settings.seed, settings.nodes)
         self.notes, self.warnings = list(self._data.notes), list(self._data.warnings)
         splits = "test_", *["val_"] * (self._data.validation is not None)
@@ -86,7 +85,6 @@ class Classification(TaskDefinition):
             weights, notes = fit_weights(settings.model.start_from, self._model.weights(), new_head=True)
             self._model.set_weights(weights)
             self.notes += notes
-        self._start = self._model.state()
         self.model_bytes = self.itemsize * self._model.size
         # Torch's first pass is slow, and should not be on the clock.
         self._model.rehearse()
@@ -96,11 +94,12 @@ class Classification(TaskDefinition):
             self.notes.append(BATCHING_NOTE)
 
     def share(self, rank: int) -> LabelledShard:
+        from runners.tasks.classification.shards import BinaryShard, MulticlassShard
+
         train, rows = self._data.train, self._data.shards[rank]
-        inputs, seed = self._inputs(train.features[rows]), self.settings.seed
-        shard = self._shard_type()(
-            seed, rank, inputs, train.labels[rows], self._model, self._start, self.options.augment
-        )
+        kind = BinaryShard if self._data.preprocessing.labelling.positive else MulticlassShard
+        inputs, labels = self._inputs(train.features[rows]), train.labels[rows]
+        shard = kind(self.settings.seed, rank, inputs, labels, self._model, self.options.augment)
         shard.batcher = self._batcher
         return shard
 
@@ -115,7 +114,7 @@ class Classification(TaskDefinition):
     def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
         vectors = [x.cpu().numpy() for x, *_ in snapshots]
         mean = average(vectors)
-        self._model.load_mean(mean, [snapshot[1:] for snapshot in snapshots], self._start[1])
+        self._model.load_mean(mean, [snapshot[1:] for snapshot in snapshots])
         scores = {split: self._model.score_all(inputs).cpu().numpy() for split, (inputs, _) in self._held_out.items()}
         metrics = {
             f"{split}_{name}": value
@@ -144,17 +143,16 @@ class Classification(TaskDefinition):
         }
 
     @classmethod
-    def predict(
-        cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None, device: DeviceRequest
-    ) -> Prediction:
-        from runners.tasks.classification.flat_model import FlatModel
+    def predict(cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None) -> Prediction:
+        from runners.tasks.classification.flat_model import FlatModel, fit_weights
         from runners.tasks.classification.inputs import Inputs
         from runners.tasks.classification.preprocessing import Preprocessing, read_for_prediction
-        from runners.tasks.classification.saved_weights import fit_weights
 
         preprocessing = run.read_record(PREPROCESSING, Preprocessing)
         new, labelling = read_for_prediction(data, preprocessing), preprocessing.labelling
-        model = FlatModel(settings.model, preprocessing.input_shape, settings.seed, device.open(), labelling.outputs)
+        model = FlatModel(
+            settings.model, preprocessing.input_shape, settings.seed, settings.device.open(), labelling.outputs
+        )
         model.set_weights(fit_weights(run.path, model.weights(), new_head=False)[0])
         scores = model.score_all(Inputs(new.features, preprocessing, model.device)).cpu().numpy()
         if not np.isfinite(scores).all():
@@ -181,10 +179,6 @@ class Classification(TaskDefinition):
         steps, start = longest["step"][peak:], longest[metric][peak]
         terms = {"1/\N{SQUARE ROOT}T": -0.25, "1/T": -0.5}
         return [Guide(f"squared norm as {term}", steps, start * (steps / steps[0]) ** n) for term, n in terms.items()]
-
-    @staticmethod
-    @abstractmethod
-    def _shard_type() -> type[LabelledShard]: ...
 
     @staticmethod
     @abstractmethod
@@ -219,7 +213,7 @@ class Classification(TaskDefinition):
 
     def _gradient_norm(self) -> float:
         """Of the mean of the nodes' objectives, at the loaded weights."""
-        total = self._start[0].new_zeros(self._model.size)
+        total = self._model.start[0].new_zeros(self._model.size)
         for shard in map(self.share, range(self.settings.nodes)):
             if shard.rows:
                 shard.add_exact_gradient(total, partial(self._objective_gradient, shard))

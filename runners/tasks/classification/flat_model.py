@@ -1,8 +1,9 @@
-"""A torch module as a function of one flat parameter vector, so that all nodes can share the module."""
+"""A torch module as a function of one flat parameter vector, so that all nodes can share it; and its saved weights."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,11 +15,13 @@ from algorithms.tasks import Buffers, Forward, Forwards
 from netsim.errors import InputError
 from netsim.seeding import random_stream
 from runners.common.user_code import short_name
-from runners.tasks.averaging import average
+from runners.storage.results import read_weights
+from runners.tasks.base import average
 from runners.tasks.classification.inputs import Inputs
 from runners.tasks.classification.perceptron import Perceptron
 from runners.tasks.models import Model, UserModel
 
+Weights = dict[str, np.ndarray]
 PROBE_ROWS = 3
 
 
@@ -85,6 +88,8 @@ class FlatModel:
         # A user's module may have hooks, or frozen or tied layers, however plain it looks.
         by_hand = not self._mixed and not isinstance(model, UserModel) and Perceptron.fits(module)
         self._perceptron = Perceptron(module) if by_hand else None
+        self.start = self.state()
+        """What all nodes start from."""
 
     def state(self) -> tuple[Tensor, Buffers]:
         """A copy of the module's trainable parameters, flat, and of its buffers."""
@@ -98,8 +103,9 @@ class FlatModel:
             for own, buffer in zip(self._buffers.values(), buffers, strict=True):
                 own.copy_(buffer)
 
-    def load_mean(self, mean: np.ndarray, buffers: Sequence[Buffers], initial: Buffers) -> None:
+    def load_mean(self, mean: np.ndarray, buffers: Sequence[Buffers]) -> None:
         """Buffers are averaged over the nodes that have trained: one that only relays still holds the first ones."""
+        initial = self.start[1]
         trained = [own for own in buffers if not all(map(torch.equal, own, initial))] or [initial]
         averaged = tuple(
             torch.from_numpy(average([copy.cpu().numpy() for copy in copies])) if first.is_floating_point() else first
@@ -114,6 +120,7 @@ class FlatModel:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self._module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        self.start = self.state()
 
     def forward(self, x: Tensor, buffers: Buffers, inputs: Tensor, seed: int, training: bool = True) -> Forward:
         if self._perceptron is not None:
@@ -216,3 +223,33 @@ class FlatModel:
                 f"model.name: {self._name} must give {wanted}, but gave {found} for a batch of shape {shape}; "
                 "give its factory a parameter `outputs`, and end it with a layer of so many"
             )
+
+
+def fit_weights(path: Path, own: Weights, new_head: bool) -> tuple[Weights, list[str]]:
+    """The saved weights under the model's names, and notes on what was kept from `own`.
+
+    With `new_head`, the last layer may differ, as it does in a classifier that was trained on other classes.
+    """
+    # As torch does for files from before BatchNorm counted its batches, such as torchvision's first ResNets.
+    saved = {name: array for name, array in own.items() if name.endswith("num_batches_tracked")} | read_weights(path)
+    last_layer = list(own)[-1].rpartition(".")[0]
+    misfits = [name for name in own if name not in saved or saved[name].shape != own[name].shape]
+    head = [name for name in own if name.rpartition(".")[0] == last_layer]
+    if misfits and not (new_head and set(misfits) <= set(head) and len(head) < len(own)):
+        name = misfits[0]
+        found = f"has it with shape {saved[name].shape}" if name in saved else f"has only {_first_few(list(saved))}"
+        raise InputError(
+            f"{path} does not fit the model, which needs {name} of shape {own[name].shape}; the file {found}"
+        )
+    if unused := sorted(saved.keys() - own.keys()):
+        raise InputError(f"{path} does not fit the model, which has no place for {_first_few(unused)}")
+    if broken := [name for name, array in saved.items() if not np.isfinite(array).all()]:
+        raise InputError(f"{path}: {_first_few(broken)} is not finite")
+    if not misfits:
+        return saved, []
+    note = f"the last layer ({last_layer}) starts at random, as {path} has one of another shape"
+    return saved | {name: own[name] for name in head}, [note]
+
+
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + ", ..." * (len(names) > 3)

@@ -13,7 +13,7 @@ from runners.tasks.classification.definition import Classification, on_each_spli
 from runners.tasks.classification.options import LabelledData
 
 if TYPE_CHECKING:
-    from runners.tasks.classification.shards import LabelledShard
+    pass
 
 
 class Multiclass(Classification):
@@ -26,12 +26,6 @@ class Multiclass(Classification):
     def describe(self) -> dict[str, str]:
         held = [len(np.unique(self._data.train.labels[shard])) for shard in self._data.shards]
         return super().describe() | {"classes a node": format_spread(held)}
-
-    @staticmethod
-    def _shard_type() -> type[LabelledShard]:
-        from runners.tasks.classification.shards import MulticlassShard
-
-        return MulticlassShard
 
     @staticmethod
     def _judge(scores: np.ndarray, labels: np.ndarray) -> dict[str, float | None]:

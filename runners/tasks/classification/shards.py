@@ -33,25 +33,17 @@ class LabelledBatch(NamedTuple):
 
 class LabelledShard(DifferentiableTask):
     def __init__(
-        self,
-        seed: int,
-        rank: int,
-        inputs: Inputs,
-        labels: np.ndarray,
-        model: FlatModel,
-        start: tuple[Tensor, Buffers],
-        augment: bool,
+        self, seed: int, rank: int, inputs: Inputs, labels: np.ndarray, model: FlatModel, augment: bool
     ) -> None:
         super().__init__(seed, rank)
         self.rows = len(labels)
         self._inputs = inputs
         self._labels = labels
         self._model = model
-        self._start = start
         self._augment = augment
 
     def initial_model(self) -> tuple[Tensor, Buffers]:
-        return self._start
+        return self._model.start
 
     def gradient(self, x: Tensor, buffers: Buffers, t: int, rows: int) -> Gradient:
         return self._gradient_on(x, buffers, self._batch(t, rows))

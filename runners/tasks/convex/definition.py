@@ -12,10 +12,17 @@ import numpy as np
 from algorithms.descent import State
 from netsim.payloads import Array
 from runners.common.metrics import Metric, Metrics
-from runners.tasks.averaging import average, consensus_distance
-from runners.tasks.base import CONSENSUS_DISTANCE, GRADIENT_NORM, Evaluation, TaskDefinition, TaskSettings
+from runners.tasks.base import (
+    CONSENSUS_DISTANCE,
+    GRADIENT_NORM,
+    Evaluation,
+    TaskDefinition,
+    TaskSettings,
+    average,
+    consensus_distance,
+)
 from runners.tasks.convex.options import ConvexData, LogisticData
-from runners.tasks.devices import DeviceRequest
+from runners.tasks.devices import CPU
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,13 +40,12 @@ class Convex(TaskDefinition):
     itemsize = 8
     options: ConvexData
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
-        from runners.tasks.convex.objective import LOSSES
-        from runners.tasks.convex.synthetic import generate
+    def __init__(self, settings: TaskSettings) -> None:
+        from runners.tasks.convex.objective import LOSSES, generate
 
-        super().__init__(settings, ranks, device)
+        super().__init__(settings)
         # These problems are too small to gain from a GPU.
-        self.device = DeviceRequest("cpu").open()
+        self.device = CPU.open()
         self.objective = generate(self.options, LOSSES[self.loss], settings.seed, settings.nodes)
         self.model_bytes = self.itemsize * self.options.features
         self.goals = ["suboptimality", "gradient_norm"]

@@ -18,7 +18,6 @@ from runners.storage.records import seal
 from runners.storage.results import LABELS, MODEL, PREPROCESSING, RunFolder, read_weights
 from runners.storage.saving import csv_text
 from runners.tasks.base import Evaluation, Prediction, TaskDefinition, TaskFigure, TaskSettings
-from runners.tasks.devices import DeviceRequest
 from runners.tasks.multilabel.figures import label_figures
 from runners.tasks.multilabel.metrics import RANKS, inverse_propensities, ranking_metrics
 from runners.tasks.multilabel.options import MultilabelData
@@ -48,10 +47,10 @@ class Multilabel(TaskDefinition):
     model_bytes = 0
     algorithm: MultilabelMethod
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
+    def __init__(self, settings: TaskSettings) -> None:
         from runners.tasks.multilabel.dataset import load_dataset
 
-        super().__init__(settings, ranks, device)
+        super().__init__(settings)
         train, self._test, self._preprocessing, self._idf, self.notes = load_dataset(self.options, settings.seed)
         self._shape = *train.features.shape, train.features.nnz
         self._positives = np.bincount(train.labels.indices, minlength=train.labels.shape[1])
@@ -99,9 +98,7 @@ class Multilabel(TaskDefinition):
         }
 
     @classmethod
-    def predict(
-        cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None, device: DeviceRequest
-    ) -> Prediction:
+    def predict(cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None) -> Prediction:
         from runners.data.sparse_formats import read_sparse
         from runners.data.sparse_rows import describe_misfit
         from runners.tasks.multilabel.dataset import SparsePreprocessing

@@ -27,10 +27,6 @@ def precision_at(top: np.ndarray, truth: csr_matrix, k: int) -> float:
     return float(hits(top, truth, k).sum() / (k * len(top)))
 
 
-def accuracy(top: np.ndarray, truth: csr_matrix) -> float:
-    return precision_at(top, truth, 1)
-
-
 def ndcg_at(top: np.ndarray, truth: csr_matrix, k: int) -> float:
     discounts = 1 / np.log2(np.arange(k) + 2)
     found = hits(top, truth, k)
@@ -58,7 +54,7 @@ def ranking_metrics(
     top: np.ndarray, truth: csr_matrix, multiclass: bool, propensities: np.ndarray | None = None
 ) -> dict[str, float | None]:
     """`top` holds each row's five best labels, or all where there are fewer. Undefined without true labels."""
-    metrics = {"accuracy": accuracy(top, truth)} if multiclass else {}
+    metrics = {"accuracy": precision_at(top, truth, 1)} if multiclass else {}
     metrics |= {f"p_at_{k}": precision_at(top, truth, k) for k in RANKS}
     metrics |= {f"ndcg_at_{k}": ndcg_at(top, truth, k) for k in RANKS}
     if propensities is not None:

@@ -10,7 +10,7 @@ import pytest
 from algorithms.registry import ALGORITHMS
 from runners import sim, sweep
 from runners.checkpoints.files import Checkpoint, newest_first
-from runners.checkpoints.saver import Saver
+from runners.checkpoints.resuming import Saver
 from runners.storage.records import DamagedError
 from runners.storage.results import RunFolder
 from tests.conformance.test_algorithms import RUN_EACH, small_run

@@ -11,7 +11,7 @@ from netsim import InputError
 from netsim.backends.simulated import Simulation
 from runners import sim, sweep
 from runners.scenario.loading import load_scenario
-from runners.sweeps.schedule import _group_by_numbers
+from runners.sweeps.jobs import _group_by_numbers
 from runners.tasks.classification.flat_model import FlatModel
 from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment, Hardware

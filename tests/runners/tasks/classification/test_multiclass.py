@@ -73,7 +73,7 @@ def test_an_exact_step_and_the_gradient_norm_are_autograds(simulate):
 def test_a_gradient_stays_on_its_device_and_never_reads_a_value():
     scorer = FlatModel(Mlp(batch_norm=True), (5,), 0, "meta", outputs=3)
     inputs = Inputs(np.ones((9, 5), np.float32), Preprocessing.model_construct(input_shape=(5,)), scorer.device)
-    shard = MulticlassShard(0, 0, inputs, np.arange(9) % 3, scorer, scorer.state(), augment=False)
+    shard = MulticlassShard(0, 0, inputs, np.arange(9) % 3, scorer, augment=False)
     assert shard.gradient(*shard.initial_model(), t=0, rows=4).value.is_meta
 
 

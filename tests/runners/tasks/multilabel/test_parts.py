@@ -46,7 +46,9 @@ def test_ranking_metrics_match_dense_definitions(k):
 
 def test_accuracy_matches_scikit_learn():
     truth, predicted = np.random.default_rng(0).integers(4, size=(2, 50))
-    assert metrics.accuracy(predicted[:, None], sparse.csr_matrix(np.eye(4)[truth])) == accuracy_score(truth, predicted)
+    assert metrics.ranking_metrics(predicted[:, None], sparse.csr_matrix(np.eye(4)[truth]), True)[
+        "accuracy"
+    ] == accuracy_score(truth, predicted)
 
 
 def test_psp_is_relative_to_the_heaviest_true_labels():
