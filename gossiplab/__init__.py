@@ -9,8 +9,7 @@ from gossiplab import _shadowed  # noqa: F401
 from algorithms.consensus import Averaging
 from algorithms.descent import Descent, State
 from algorithms.tasks import BinaryTask, DifferentiableTask, Task
-from gossiplab._commands import compare, plot, run, sweep
-from gossiplab._runs import Run
+from gossiplab._commands import Run, compare, plot, run, sweep
 from netsim import Communicator, DeadlockError, InputError, all_reduce, broadcast, gather, gossip
 
 if TYPE_CHECKING:

@@ -1,12 +1,11 @@
 """Try whether an algorithm keeps the contract: the same numbers twice, on any network, under MPI and after resuming."""
 
-import argparse
 import sys
 import tempfile
 from pathlib import Path
 
 from netsim.errors import DeadlockError
-from runners.cli.command import FAILURE, SUCCESS, add_set_option, exit_status, new_parser
+from runners.cli.command import FAILURE, SUCCESS, add_set_option, command, new_parser
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
 from runners.training.launch import RunRequest
@@ -15,15 +14,13 @@ from runners.training.launch import RunRequest
 SMALL_RUN = "steps=12", "eval_every=3", "topology.kind=path", "topology.nodes=3"
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("check", __doc__)
     parser.add_argument("algorithm", help='as in a scenario: "./mine.py:MyMethod", "package.module:MyMethod" or a name')
     add_set_option(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _check(args))
 
-
-def _check(args: argparse.Namespace) -> int:
     request = RunRequest(BUNDLED / "default.toml", [*SMALL_RUN, f"algorithm.name={args.algorithm}", *args.overrides])
     scenario = load_scenario(request.scenario, request.overrides)
     # Imported only now, so that bad input is answered at once.

@@ -1,6 +1,5 @@
 """Check a simulated run against a real one: the models, the bytes, and the predicted against the measured time."""
 
-import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from netsim.errors import InputError
 from runners.calibration.comparison import Comparison
 from runners.cli import console
-from runners.cli.command import FAILURE, SUCCESS, add_output_option, exit_status, new_parser
+from runners.cli.command import FAILURE, SUCCESS, add_output_option, command, new_parser
 from runners.common.formatting import format_seconds
 from runners.storage.results import COMPARISON_FIGURE, RUN_FILES, SUMMARY
 from runners.storage.saving import check_picture_name, with_its_folder
@@ -26,16 +25,14 @@ class Verdict:
     figure: Path | None
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("compare", __doc__)
     parser.add_argument("simulated", type=Path, metavar="SIM_DIR")
     parser.add_argument("real", type=Path, metavar="REAL_DIR")
     add_output_option(parser, f"the figure: .png, .pdf or .svg (default: REAL_DIR/{COMPARISON_FIGURE})")
     args = parser.parse_args(argv)
-    return exit_status(lambda: _compare(args))
 
-
-def _compare(args: argparse.Namespace) -> int:
     verdict = compare_runs(args.simulated, args.real, args.output)
     return SUCCESS if verdict.same_model and verdict.same_bytes else FAILURE
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
-from runners.cli.command import SUCCESS, add_output_option, exit_status, new_parser
+from runners.cli.command import SUCCESS, add_output_option, command, new_parser
 from runners.storage.destination import new_folder
 from runners.storage.results import RUN_FILES
 from runners.storage.saving import PICTURES, save_text, writing
@@ -24,7 +22,8 @@ TABLES = {".md": as_markdown, ".tex": as_latex}
 REPORT = ".html"
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("plot", __doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     add_output_option(
@@ -39,10 +38,7 @@ def main(argv: list[str] | None = None) -> int:
         "--where", action="append", default=[], metavar="KEY=VALUE", help="only these runs; repeat it for more values"
     )
     args = parser.parse_args(argv)
-    return exit_status(lambda: _plot(args))
 
-
-def _plot(args: argparse.Namespace) -> int:
     for path in plot_folders(args.folders, args.output, args.x, args.y, args.by, args.where):
         print(path, flush=True)
     return SUCCESS
@@ -106,10 +102,7 @@ def _default_folder(folders: list[Path]) -> Path:
 def _report(study: Study, charts: list[Chart]) -> str:
     from runners.plotting.report import render_report
 
-    with tempfile.TemporaryDirectory() as folder:
-        for chart in charts:
-            chart.draw(Path(folder, f"{chart.name}.svg"))
-        return render_report(study, charts, Path(folder))
+    return render_report(study, charts)
 
 
 if __name__ == "__main__":

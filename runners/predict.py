@@ -1,18 +1,11 @@
 """Score a file with a finished run's model, prepared just as its training data were."""
 
-import argparse
 import sys
 from pathlib import Path
 
 from netsim.errors import InputError
 from runners.cli import console
-from runners.cli.command import (
-    SUCCESS,
-    add_device_option,
-    add_output_option,
-    exit_status,
-    new_parser,
-)
+from runners.cli.command import SUCCESS, add_device_option, add_output_option, command, new_parser
 from runners.scenario.loading import load_scenario
 from runners.storage.results import RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import save_csv, with_its_folder, write_csv
@@ -24,7 +17,8 @@ from runners.tasks.registry import task_of
 NOT_NEEDED = ["topology=", "network=", "data=", "model.start_from=", "compression=", "faults="]
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("predict", __doc__)
     parser.add_argument("run", type=Path, metavar="DIR", help="a run's result folder")
     parser.add_argument(
@@ -39,20 +33,7 @@ def main(argv: list[str] | None = None) -> int:
     )
     add_device_option(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _predict(args))
 
-
-def predict(run: RunFolder, data: Path, top: int | None, device: DeviceRequest) -> Prediction:
-    task = task_of(run, run.read_summary())
-    if not data.exists():
-        raise InputError(f"{data} does not exist")
-    if top is not None and top < 1:
-        raise InputError(f"--top must be 1 or more, not {top}")
-    scenario = load_scenario(run.path / SCENARIO, NOT_NEEDED + ["algorithm="] * (not task.predicts_with_method))
-    return scenario.definition.predict(run, scenario.task_settings(device), data, top)
-
-
-def _predict(args: argparse.Namespace) -> int:
     inputs = [path.resolve() for path in (args.data, *(args.run / name for name in RUN_FILES))]
     if args.output is not None and args.output.resolve() in inputs:
         raise InputError(f"-o {args.output} would overwrite the data or the run; choose another file")
@@ -66,6 +47,16 @@ def _predict(args: argparse.Namespace) -> int:
         save_csv(with_its_folder(args.output), prediction.rows)
         console.show_rows(metrics | {"predictions": str(args.output)})
     return SUCCESS
+
+
+def predict(run: RunFolder, data: Path, top: int | None, device: DeviceRequest) -> Prediction:
+    task = task_of(run, run.read_summary())
+    if not data.exists():
+        raise InputError(f"{data} does not exist")
+    if top is not None and top < 1:
+        raise InputError(f"--top must be 1 or more, not {top}")
+    scenario = load_scenario(run.path / SCENARIO, NOT_NEEDED + ["algorithm="] * (not task.predicts_with_method))
+    return scenario.definition.predict(run, scenario.task_settings(device), data, top)
 
 
 if __name__ == "__main__":

@@ -1,28 +1,25 @@
 """List the bundled scenarios and sweeps, show one, or copy one out to edit."""
 
-import argparse
 import os
 import shlex
 import sys
 from pathlib import Path
 
 from netsim.errors import InputError
-from runners.cli.command import SUCCESS, exit_status, new_parser
+from runners.cli.command import SUCCESS, command, new_parser
 from runners.cli.console import show_rows
 from runners.scenario.files import bundled_names, find_bundled
 from runners.storage.saving import save_text, writing
 from runners.storage.toml_files import read_toml
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("scenarios", __doc__)
     parser.add_argument("name", nargs="?", help="the one to show or copy, such as ring_k8 (default: list them all)")
     parser.add_argument("-o", "--output", metavar="FILE", help="copy it to a new file, or into a folder")
     args = parser.parse_args(argv)
-    return exit_status(lambda: _answer(args))
 
-
-def _answer(args: argparse.Namespace) -> int:
     if args.name is None and args.output is not None:
         raise InputError(f"name the scenario to copy, as in `gossiplab scenarios ring_k8 -o {args.output}`")
     if args.name is None:

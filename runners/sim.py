@@ -1,26 +1,23 @@
 """Run a scenario on a simulated network, with all nodes in this process."""
 
-import argparse
 import sys
 
 from netsim.backends.mpi.launch import launched_as
 from runners.cli import console
-from runners.cli.command import exit_status, new_parser
+from runners.cli.command import command, new_parser
 from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
 from runners.tasks.devices import DeviceRequest
 from runners.training.launch import launch
 from runners.training.runtimes import Simulator
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("sim", __doc__)
     parser.add_argument("scenario", help="a TOML file, or the name of a bundled scenario such as ring_k8")
     add_run_options(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _simulate(args))
 
-
-def _simulate(args: argparse.Namespace) -> int:
     _, rank, ranks = launched_as()
     # Not refused, since a job script may give each of its tasks a simulation of its own.
     if ranks > 1 and rank == 0:

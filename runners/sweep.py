@@ -1,6 +1,5 @@
 """Simulate every combination of the lists in a scenario's [sweep] table, in parallel."""
 
-import argparse
 import sys
 import time
 from collections import Counter
@@ -10,7 +9,7 @@ from pathlib import Path
 from netsim.cores import usable_cores
 from netsim.errors import InputError
 from runners.cli import console
-from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
+from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, command, new_parser
 from runners.common.formatting import setting_label
 from runners.scenario.files import find_scenario
 from runners.scenario.overrides import Override
@@ -25,7 +24,8 @@ INDEXING_SHARE = 0.05
 MOST_WARNINGS = 3
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("sweep", __doc__)
     parser.add_argument("sweep", help="a TOML file, or the name of a bundled sweep such as sweeps/topologies")
     add_set_option(parser)
@@ -37,10 +37,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--dry-run", action="store_true", help="check and list the points, but run none")
     add_device_option(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _sweep(args))
 
-
-def _sweep(args: argparse.Namespace) -> int:
     path = find_scenario(args.sweep)
     status, _ = run_sweep(path, args.overrides, args.out, args.jobs, args.resume, args.device, args.dry_run)
     return status

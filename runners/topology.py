@@ -12,14 +12,7 @@ from netsim.hardware.network_model import PRESETS
 from netsim.topologies import TOPOLOGIES
 from netsim.units import SIZE
 from runners.cli import console
-from runners.cli.command import (
-    SUCCESS,
-    add_output_option,
-    add_scenario_argument,
-    add_set_option,
-    exit_status,
-    new_parser,
-)
+from runners.cli.command import SUCCESS, add_output_option, add_scenario_argument, add_set_option, command, new_parser
 from runners.forecasting.study import TopologyStudy
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
@@ -27,7 +20,8 @@ from runners.scenario.schema import Scenario
 from runners.storage.saving import check_picture_name, with_its_folder
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("topology", __doc__)
     add = parser.add_argument
     add_scenario_argument(parser, "consensus")
@@ -48,10 +42,7 @@ def main(argv: list[str] | None = None) -> int:
     add_output_option(parser, "the figure, as PNG, PDF or SVG (default: in results/)")
     add_set_option(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _run(args))
 
-
-def _run(args: argparse.Namespace) -> int:
     if not 1e-12 <= args.tolerance < 1:
         raise InputError(f"--tolerance must be at least 1e-12 and below 1, not {args.tolerance:g}")
     if args.output:

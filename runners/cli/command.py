@@ -63,10 +63,15 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def exit_status(command: Callable[[], int], speak: bool = True) -> int:
+def command(main: Callable[[list[str] | None], int]) -> Callable[..., int]:
+    """Makes a function of the command line's words return an exit status, whatever goes wrong."""
+    return lambda argv=None: exit_status(lambda: main(argv))
+
+
+def exit_status(action: Callable[[], int], speak: bool = True) -> int:
     """Run a command. Expected errors get one line, if this process is the one to `speak`; bugs keep their traceback."""
     try:
-        return command()
+        return action()
     except InputError as error:
         status, message = BAD_INPUT, str(error)
     except (DeadlockError, MemoryError) as error:
@@ -87,7 +92,7 @@ def exit_status(command: Callable[[], int], speak: bool = True) -> int:
 
 
 def run_on_ranks(
-    parser: argparse.ArgumentParser, argv: list[str] | None, command: Callable[[argparse.Namespace, World], int]
+    parser: argparse.ArgumentParser, argv: list[str] | None, body: Callable[[argparse.Namespace, World], int]
 ) -> int:
     """Starts a command on every rank, so that help and bad input are answered once. Returns the exit status."""
     try:
@@ -107,6 +112,6 @@ def run_on_ranks(
 
     def run() -> int:
         with world.aborting_on_failure(shared=InputError):
-            return command(args, world)
+            return body(args, world)
 
     return exit_status(run, speak=world.rank == 0)

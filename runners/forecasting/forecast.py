@@ -20,6 +20,7 @@ from netsim.topologies.mixing import Mixing
 from netsim.topologies.spectrum import ROUNDING
 from runners.common.formatting import format_bytes, format_seconds
 from runners.studies.forecasts import Decay, Forecast
+from runners.studies.tables import ResultsTable, as_text
 
 # Budgets that keep a forecast short on large graphs.
 MOST_MULTIPLICATIONS = 10**9
@@ -136,9 +137,7 @@ def ranking_table(results: list[Forecast]) -> str:
         }
         for result in results
     ]
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) + "\n" for name, *cells in lines)
+    return as_text(ResultsTable(list(rows[0]), [list(row.values()) for row in rows], text_columns=1, caption=""))
 
 
 def _totals(result: Forecast) -> dict[str, str]:

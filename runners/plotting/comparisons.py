@@ -10,8 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from runners.plotting.chart import LINE_INCHES, frame, legend_entry, looks, plain
-from runners.plotting.style import COLOURS, use_log_scale
+from runners.plotting.style import COLOURS, LINE_INCHES, frame, legend_entry, looks, plain, use_log_scale
 from runners.studies.outcomes import COSTS_TO_TARGET
 from runners.studies.study import NODES, Group, Study
 

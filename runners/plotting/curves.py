@@ -9,9 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from runners.plotting.chart import Frame, frame, legend_entry, looks, plain
 from runners.plotting.run_figures import cost_label
-from runners.plotting.style import use_log_scale
+from runners.plotting.style import Frame, frame, legend_entry, looks, plain, use_log_scale
 from runners.studies.study import Group, Study
 from runners.tasks.base import Curve
 

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import tempfile
 from pathlib import Path
 
 from runners.plotting.choosing import Chart
@@ -22,8 +23,7 @@ caption { text-align: left; color: #666 } td, th { padding: .2rem .8rem; border-
 """
 
 
-def render_report(study: Study, charts: list[Chart], svg_folder: Path) -> str:
-    """`svg_folder` holds each chart as NAME.svg."""
+def render_report(study: Study, charts: list[Chart]) -> str:
     facts = {key: ", ".join(labels) for key, labels in study.axes.items()} | {"runs": str(len(study.runs))}
     if study.target is not None:
         facts["target"] = study.goal
@@ -42,7 +42,7 @@ def render_report(study: Study, charts: list[Chart], svg_folder: Path) -> str:
 <h1>{title}</h1>
 <dl>{"".join(f"<dt>{html.escape(key)}</dt><dd>{html.escape(text)}</dd>" for key, text in facts.items())}</dl>
 <h2>Figures</h2>
-<div class="figures">{"".join(_figure(chart, svg_folder) for chart in charts)}</div>
+<div class="figures">{"".join(map(_figure, charts))}</div>
 <h2>Results</h2>
 <div class="scrolls">{as_html(results_table(study))}</div>
 {"<h2>Failures, warnings and notes</h2>" if remarks else ""}
@@ -51,8 +51,10 @@ def render_report(study: Study, charts: list[Chart], svg_folder: Path) -> str:
 """
 
 
-def _figure(chart: Chart, svg_folder: Path) -> str:
-    picture = base64.b64encode((svg_folder / f"{chart.name}.svg").read_bytes()).decode()
+def _figure(chart: Chart) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        chart.draw(path := Path(folder, "chart.svg"))
+        picture = base64.b64encode(path.read_bytes()).decode()
     caption = html.escape(chart.caption)
     image = f'<img alt="{caption}" src="data:image/svg+xml;base64,{picture}">'
     return f"<figure><figcaption>{caption}</figcaption>{image}</figure>\n"

@@ -1,15 +1,20 @@
-"""The look that all figures share."""
+"""The look that all figures share: a row of panels, or the frame of a comparison with its legend below."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from runners.storage.saving import replacing
+from runners.studies.study import Group, Study, describe
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -28,6 +33,11 @@ STYLE = {
     "lines.linewidth": 1.6,
     "savefig.dpi": 150,
 }
+COLUMN_INCHES, PAGE_INCHES, PANEL_HEIGHT_INCHES, LINE_INCHES = 3.4, 7.0, 2.3, 0.15
+CHARACTERS_AN_INCH = 15
+DASHES = ["-", "--", ":", "-."]
+MARKERS = "osD^vPh<>*p"
+PAPER_STYLE = STYLE | {"font.size": 8, "lines.linewidth": 1.3, "savefig.dpi": 220, "pdf.fonttype": 42}
 
 
 @contextmanager
@@ -55,3 +65,66 @@ def use_log_scale(panel: Axes, which: str) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 100 else (1,)))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axis.set_minor_formatter(NullFormatter())
+
+
+def plain(text: str) -> str:
+    """Keeps matplotlib from reading a user's text as mathematics."""
+    return text.replace("$", r"\$")
+
+
+@dataclass
+class Frame:
+    axes: list[Axes]
+    legend: dict[str, Artist] = field(default_factory=dict)
+
+
+@contextmanager
+def frame(
+    path: Path, title: str, study: Study, panels: int = 1, height: float = PANEL_HEIGHT_INCHES
+) -> Iterator[Frame]:
+    width = COLUMN_INCHES if panels == 1 else PAGE_INCHES
+    characters = int(width * CHARACTERS_AN_INCH)
+    lines = [line for text in (title, describe(study.fixed)) for line in textwrap.wrap(text, characters)]
+    with matplotlib.rc_context(PAPER_STYLE):  # type: ignore[arg-type]
+        figure = Figure(layout="constrained")
+        drawn = Frame(list(figure.subplots(1, panels, sharey=True, squeeze=False)[0]))
+        yield drawn
+        figure.suptitle(plain("\n".join(lines)))
+        labels = [textwrap.fill(label, characters - 6) for label in drawn.legend]
+        columns = max(1, min(len(labels), characters // (7 + max(map(len, labels), default=0))))
+        if labels:
+            figure.legend(
+                list(drawn.legend.values()),
+                list(map(plain, labels)),
+                loc="outside lower center",
+                ncols=columns,
+                columnspacing=1.2,
+                labelspacing=0.3,
+            )
+        legend_lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+        figure.set_size_inches(width, height + LINE_INCHES * (len(lines) + legend_lines))
+        with replacing(path) as temporary:
+            figure.savefig(temporary)
+
+
+def looks(groups: list[Group], keys: list[str]) -> list[dict[str, Any]]:
+    """Colour tells the first key's values apart, and dashes the other keys', or the first's once colours run out."""
+    firsts = [tuple(group.labels[key] for key in keys[:1]) for group in groups]
+    others = [tuple(group.labels[key] for key in keys[1:]) for group in groups]
+    colours, dashes = ([list(dict.fromkeys(labels)).index(label) for label in labels] for labels in (firsts, others))
+    if max(colours) >= len(COLOURS) or max(dashes) >= len(DASHES):
+        colours = list(range(len(groups)))
+        dashes = [index // len(COLOURS) for index in colours]
+    return [
+        {
+            "color": COLOURS[colour % len(COLOURS)],
+            "linestyle": DASHES[dash % len(DASHES)],
+            "marker": MARKERS[index % len(MARKERS)],
+        }
+        for index, (colour, dash) in enumerate(zip(colours, dashes, strict=True))
+    ]
+
+
+def legend_entry(name: str, *remarks: str) -> str:
+    said = ", ".join(filter(None, remarks))
+    return f"{name} ({said})" if name and said else name or said

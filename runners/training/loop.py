@@ -9,7 +9,7 @@ import signal
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +17,6 @@ import numpy as np
 
 from netsim.backends import EVALUATION, Backend, Halt, Observation
 from netsim.backends.endpoint import Endpoint
-from runners.checkpoints.files import CheckpointHeader
-from runners.scenario.schema import Scenario
 from runners.training.experiment import Experiment
 from runners.training.mistakes import watching_awaits
 from runners.training.node import Node
@@ -33,64 +31,92 @@ STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
 def train(experiment: Experiment, backend: Backend, recorder: Recorder | None, start: Start | None) -> None:
     """Only the process of node 0 has a recorder."""
-    scenario, algorithm = experiment.scenario, experiment.scenario.algorithm
-    nodes = {rank: Node(experiment, rank) for rank in backend.ranks}
-    if start is not None:
-        _restore(nodes, start, algorithm.asynchronous)
-    kind = FreeRunning if algorithm.asynchronous or algorithm.ends_by_itself else Lockstep
-    coordinator = kind(scenario, backend, nodes, recorder, None if start is None else start.header)
+    algorithm = experiment.scenario.algorithm
+    kind = FreeRunningLoop if algorithm.asynchronous or algorithm.ends_by_itself else LockstepLoop
+    kind(experiment, backend, recorder, start).run()
 
-    async def run_node(comm: Endpoint) -> None:
-        node = nodes[comm.rank]
+
+class Loop(ABC):
+    """Of the nodes in one process. It is also their backend's Coordinator."""
+
+    def __init__(
+        self, experiment: Experiment, backend: Backend, recorder: Recorder | None, start: Start | None
+    ) -> None:
+        self._scenario, self._task = experiment.scenario, experiment.task
+        self._backend, self._recorder, self._resumes = backend, recorder, start is not None
+        self._reporter = recorder.reporter if recorder else Reporter()
+        self._nodes = {rank: Node(experiment, rank) for rank in backend.ranks}
+        self._saves = self._scenario.checkpoint_every != 0
+        self._saved_step, self._evaluated_step = 0, -1
+        self._signal = 0
+        """Ctrl-C or a scheduler's, once one has come. It is heeded between two steps."""
         if start is not None:
-            await backend.catch_up(comm, node.usage)
-            if algorithm.asynchronous:
+            self._restore(start)
+
+    def run(self) -> None:
+        with watching_awaits() as self._check_awaits, self._reporter.training(), self._listening():
+            self._backend.run(self._run_node, self)
+        if self._recorder is not None:
+            self._recorder.signal = self._recorder.stopped_by or self._signal
+
+    async def _run_node(self, comm: Endpoint) -> None:
+        node = self._nodes[comm.rank]
+        if self._resumes:
+            await self._backend.catch_up(comm, node.usage)
+            if self._scenario.algorithm.asynchronous:
                 await node.restart(comm)
-        while coordinator.goes_on(node):
+        while self._goes_on(node):
             await node.step(comm)
-            check_awaits()
-            if recorder is not None and comm.rank == 0:
-                recorder.reporter.advance(*experiment.task.progress(node.state) or (node.steps, scenario.steps))
-        coordinator.evaluate(node, await node.finish(comm))
+            self._check_awaits()
+            if comm.rank == 0:
+                self._reporter.advance(*self._task.progress(node.state) or (node.steps, self._scenario.steps))
+        self._evaluate(node, await node.finish(comm))
 
-    with watching_awaits() as check_awaits, ExitStack() as stack:
-        if recorder is not None:
-            stack.enter_context(recorder.reporter.training())
-        if scenario.checkpoint_every != 0:
-            stack.enter_context(coordinator.interruption.listening(recorder.reporter if recorder else Reporter()))
-        backend.run(run_node, coordinator)
-    if recorder is not None:
-        recorder.signal = recorder.stopped_by or coordinator.interruption.signal
+    @abstractmethod
+    def _goes_on(self, node: Node) -> bool:
+        """Called before each of a node's steps, and after its last."""
 
+    @abstractmethod
+    def decide(self, statuses: list[list[int]]) -> None: ...
 
-def _restore(nodes: dict[int, Node], start: Start, asynchronous: bool) -> None:
-    for rank, node in nodes.items():
-        node.restore(start.states.pop(rank))
-    # Without everybody's tape, all go on together from the time of the latest.
-    if asynchronous or any(node.usage.tape is None for node in nodes.values()):
-        for node in nodes.values():
-            node.usage = node.usage._replace(time_s=start.header.time_s, tape=None)
+    def status(self, rank: int) -> list[int]:
+        return [self._nodes[rank].steps, self._signal]
 
+    def _evaluate(self, node: Node, state: Any) -> None:
+        def review(observation: Observation) -> bool:
+            return self._recorder is None or self._recorder.record(observation)
 
-class Interruption:
-    """Ctrl-C or a scheduler's signal, turned into a request that is heeded between two steps."""
+        self._backend.observe(self._comm(node), node.snapshot(state), review, EVALUATION)
 
-    def __init__(self) -> None:
-        self.signal = 0
-        """The number of the first signal, once one has come."""
+    def _save(self, node: Node, stopping_for: int) -> None:
+        """`stopping_for` is the signal that ends the run here, or 0."""
+
+        def review(observation: Observation) -> bool:
+            return self._recorder is None or self._recorder.save(observation.records, stopping_for)
+
+        self._backend.observe(self._comm(node), node.save(), review, CHECKPOINT)
+
+    def _restore(self, start: Start) -> None:
+        self._saved_step, self._evaluated_step = start.header.step, start.header.evaluated_step
+        for rank, node in self._nodes.items():
+            node.restore(start.states.pop(rank))
+        # Without everybody's tape, all go on together from the time of the latest.
+        if self._scenario.algorithm.asynchronous or any(node.usage.tape is None for node in self._nodes.values()):
+            for node in self._nodes.values():
+                node.usage = node.usage._replace(time_s=start.header.time_s, tape=None)
 
     @contextmanager
-    def listening(self, reporter: Reporter) -> Iterator[None]:
+    def _listening(self) -> Iterator[None]:
         def note(number: int, _: object) -> None:
             # A scheduler and a launcher may each send SIGTERM, so only Ctrl-C insists.
-            if self.signal and number == signal.SIGINT:
+            if self._signal and number == signal.SIGINT:
                 raise KeyboardInterrupt
-            if not self.signal:
-                reporter.interrupted()
-            self.signal = self.signal or number
+            if not self._signal:
+                self._signal = number
+                self._reporter.interrupted()
 
         # Python lets only the main thread handle signals.
-        numbers = STOPPING if threading.current_thread() is threading.main_thread() else ()
+        numbers = STOPPING if self._saves and threading.current_thread() is threading.main_thread() else ()
         earlier = {number: signal.signal(number, note) for number in numbers}
         try:
             yield
@@ -98,91 +124,44 @@ class Interruption:
             for number, handler in earlier.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-
-class TrainingCoordinator(ABC):
-    """Of the nodes in one process. Only that of node 0 has a recorder."""
-
-    def __init__(
-        self,
-        scenario: Scenario,
-        backend: Backend,
-        nodes: dict[int, Node],
-        recorder: Recorder | None,
-        start: CheckpointHeader | None,
-    ) -> None:
-        self.interruption = Interruption()
-        self._scenario, self._backend, self._nodes, self._recorder = scenario, backend, nodes, recorder
-        self._saves = scenario.checkpoint_every != 0
-        self._saved_step, self._evaluated_step = (0, -1) if start is None else (start.step, start.evaluated_step)
-
-    @abstractmethod
-    def goes_on(self, node: Node) -> bool:
-        """Called before each of a node's steps, and after its last."""
-
-    @abstractmethod
-    def decide(self, statuses: list[list[int]]) -> None: ...
-
-    def status(self, rank: int) -> list[int]:
-        return [self._nodes[rank].steps, self.interruption.signal]
-
-    def evaluate(self, node: Node, state: Any) -> None:
-        self._backend.observe(self._comm(node), node.snapshot(state), self._review_models, EVALUATION)
-
-    def _save(self, node: Node, stopping_for: int) -> None:
-        """`stopping_for` is the signal that ends the run here, or 0."""
-
-        def review(observation: Observation) -> bool:
-            assert self._recorder is not None
-            self._recorder.save(observation.records, stopping_for)
-            return not stopping_for
-
-        self._backend.observe(self._comm(node), node.save(), review, CHECKPOINT)
-
-    def _review_models(self, observation: Observation) -> bool:
-        assert self._recorder is not None
-        return self._recorder.record(observation)
-
     def _comm(self, node: Node) -> Endpoint:
         return self._backend.endpoint(node.rank)
 
 
-class Lockstep(TrainingCoordinator):
+class LockstepLoop(Loop):
     _last_step: int | None = None
-    _signal = 0
+    _stopping_for = 0
 
     @cached_property
     def _stride(self) -> int:
         """Evaluations and checkpoints fall on its multiples."""
         return math.gcd(self._scenario.eval_every or 0, self._scenario.checkpoint_every or 0)
 
-    def goes_on(self, node: Node) -> bool:
+    def _goes_on(self, node: Node) -> bool:
         scenario, step = self._scenario, node.steps
-        self._backend.meet(self.interruption.signal != 0 and self._last_step is None)
+        self._backend.meet(self._signal != 0 and self._last_step is None)
         ends, stops = step == scenario.steps, step == self._last_step
         if step % self._stride and not (ends or stops):
             return True
-        if (
-            self._saves
-            and step != self._saved_step
-            and (ends or stops or _is_multiple(step, scenario.checkpoint_every))
-        ):
+        is_due = ends or stops or _is_multiple(step, scenario.checkpoint_every)
+        if self._saves and is_due and step != self._saved_step:
             node.usage = self._backend.usage(self._comm(node))
-            self._save(node, self._signal if stops and not ends else 0)
+            self._save(node, self._stopping_for if stops and not ends else 0)
         if not ends and _is_multiple(step, scenario.eval_every):
-            self.evaluate(node, node.state)
+            self._evaluate(node, node.state)
         return not ends
 
     def decide(self, statuses: list[list[int]]) -> None:
-        furthest, self._signal = np.max(statuses, axis=0).tolist()
+        furthest, self._stopping_for = np.max(statuses, axis=0).tolist()
         # The first step that no node can have passed.
         self._last_step = self._last_step or furthest + 1
 
 
-class FreeRunning(TrainingCoordinator):
-    def goes_on(self, node: Node) -> bool:
+class FreeRunningLoop(Loop):
+    def _goes_on(self, node: Node) -> bool:
         if self._saves:
             node.usage = self._backend.usage(self._comm(node))
-        self._backend.meet(bool(self.interruption.signal) or any(self._due(node.steps)))
+        self._backend.meet(bool(self._signal) or any(self._due(node.steps)))
         return not self._scenario.algorithm.is_done(node.state)
 
     def decide(self, statuses: list[list[int]]) -> None:
@@ -195,7 +174,7 @@ class FreeRunning(TrainingCoordinator):
         if evaluating:
             self._evaluated_step = furthest
             for node in self._nodes.values():
-                self.evaluate(node, node.state)
+                self._evaluate(node, node.state)
         if ends:
             raise Halt
 

@@ -96,8 +96,8 @@ class Recorder:
         self.reporter.evaluated(evaluation.metrics, self._define(evaluation))
         return True
 
-    def save(self, nodes: list[SavedNode], stopping_for: int) -> None:
-        """A checkpoint that cannot be written costs a warning, and never the run."""
+    def save(self, nodes: list[SavedNode], stopping_for: int) -> bool:
+        """A checkpoint that cannot be written costs a warning, and never the run. Returns whether to go on."""
         self.stopped_by = stopping_for
         step = max(node.steps for node in nodes)
         try:
@@ -106,6 +106,7 @@ class Recorder:
             self._saver.save(step, max(node.time_s for node in nodes), [node.arrays[0] for node in nodes])
         except InputError as error:
             self.reporter.remark(warnings=[f"step {step:,} was not saved: {error}; {self._saver.advice}"])
+        return not stopping_for
 
     def finish(self, account: Account) -> RunResult:
         """Keeps the results of the last sound evaluation."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,19 +13,31 @@ from algorithms.multilabel import LabelModel, MultilabelMethod, Trained
 from algorithms.tasks import Task
 from netsim.errors import InputError
 from netsim.payloads import Array
+from runners.common.formatting import format_bytes, format_seconds
 from runners.common.metrics import Metric, Metrics
 from runners.storage.records import seal
-from runners.storage.results import LABELS, MODEL, PREPROCESSING, RunFolder, read_weights
+from runners.storage.results import (
+    CONVERGENCE_FIGURE,
+    LABELS,
+    MODEL,
+    PREPROCESSING,
+    SPARSITY_FIGURE,
+    RunFolder,
+    read_weights,
+)
 from runners.storage.saving import csv_text
 from runners.tasks.base import Evaluation, Prediction, TaskDefinition, TaskFigure, TaskSettings
-from runners.tasks.multilabel.figures import label_figures
 from runners.tasks.multilabel.metrics import RANKS, inverse_propensities, ranking_metrics
 from runners.tasks.multilabel.options import MultilabelData
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_PREDICTIONS = 500_000_000
 RANKING_METRICS = {
     f"{label.lower()}_at_{k}": Metric(f"{label}@{k}", "max") for label in ("P", "nDCG", "PSP") for k in RANKS
 }
+FAMILIES = {"p": "precision", "ndcg": "nDCG", "psp": "propensity-scored precision"}
 
 
 class Multilabel(TaskDefinition):
@@ -142,3 +154,41 @@ class Multilabel(TaskDefinition):
     def _labels_csv(self, trained: Trained) -> str:
         columns = {"label": self._preprocessing.layout.label_names, "positives": self._positives, **trained.by_label}
         return csv_text([columns, *zip(*columns.values(), strict=True)])
+
+
+def label_figures(run: RunFolder, summary: dict[str, Any], metrics: Metrics) -> list[TaskFigure]:
+    def draw_scores(axes: list[Axes]) -> None:
+        """In the place of a course of convergence, since the model exists only after the final gather."""
+        for panel, (family, label) in zip(axes, FAMILIES.items(), strict=True):
+            scores = {
+                "top " + name.removeprefix(f"{family}_at_"): np.nan if value is None else value
+                for name, value in summary["metrics"].items()
+                if name.startswith(f"{family}_at_")
+            }
+            panel.bar_label(panel.bar(list(scores), list(scores.values()), width=0.6), fmt="%.3f")
+            panel.set(xlabel=label, ylim=(0, 1.08))
+            panel.grid(False, axis="x")
+        axes[0].set_ylabel("on the test rows")
+
+    def draw_sparsity(axes: list[Axes]) -> None:
+        """What a label costs follows its positives, and not the size of the data."""
+        shown = table["positives"] > 0
+        positives = table["positives"][shown]
+        for panel, column in zip(axes, columns, strict=True):
+            counts = np.maximum(table[column][shown], 1)
+            panel.plot(positives, counts, ".", markersize=3, alpha=float(np.clip(500 / len(counts), 0.1, 1)))
+            if np.ptp(positives) > 0 and np.ptp(counts) > 0:
+                power, scale = np.polyfit(np.log(positives), np.log(counts), 1)
+                ends = np.array([positives.min(), positives.max()])
+                panel.plot(ends, np.exp(scale) * ends**power, label=f"fit: power {power:.2f}")
+                panel.legend(loc="upper left")
+            panel.set(xlabel="positive training rows", ylabel=metrics[column].label)
+
+    costs = f"trained in {format_seconds(summary['time_s'])}, {format_bytes(summary['bytes_sent'])} sent"
+    figures = [TaskFigure(CONVERGENCE_FIGURE, draw_scores, len(FAMILIES), costs)]
+    table = run.read_table(LABELS)
+    if columns := list(table)[2:4]:
+        figures.append(
+            TaskFigure(SPARSITY_FIGURE, draw_sparsity, len(columns), "a point for each label", logarithmic=True)
+        )
+    return figures
