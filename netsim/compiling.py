@@ -1,12 +1,12 @@
 """Compiling a kernel with Numba, and keeping it on disk between runs.
 
-Numba's own `cache=True` raises where no folder is writable, watches only the kernel's own file, and numbers a
-kernel's variants, so that two processes that save at once, as ranks on different CPUs do, can swap theirs.
+Numba's own `cache=True` ends the run where no folder is writable, the disk is full or a file is cut short. It
+watches only the kernel's own file, so an upgrade can leave stale code. And it numbers a kernel's variants, so that
+two processes that save at once, as ranks on different CPUs do, can swap theirs.
 """
 
-import ast
-import functools
 import hashlib
+import inspect
 import pickle
 import sys
 from collections.abc import Callable
@@ -19,7 +19,6 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OUR_PACKAGES = "netsim", "algorithms", "runners"
 _UNUSABLE_FILE = OSError, EOFError, pickle.UnpicklingError
 
 
@@ -48,7 +47,9 @@ class _KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._kernel = f"{function.__module__}.{function.__name__}"
-        self._sources = _digest_sources(function.__module__)
+        # Helpers and constants are compiled in, and those of other folders are not watched.
+        sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
+        self._sources = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         self._choose_files(sig, target_context.codegen())
@@ -68,26 +69,3 @@ class _KernelCache(FunctionCache):
         variant = self._sources, signature, codegen.magic_tuple(), numba.__version__, sys.version
         digest = hashlib.sha256(repr(variant).encode()).hexdigest()[:20]
         self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._kernel}-{digest}", source_stamp=digest)
-
-
-@functools.cache
-def _digest_sources(module: str) -> str:
-    """Of the module and all of ours that it imports, since their helpers and constants are compiled in."""
-    digest, modules = hashlib.sha256(), [module]
-    for name in modules:
-        source, imported = _read_module(name)
-        digest.update(source)
-        modules.extend(other for other in imported if other not in modules)
-    return digest.hexdigest()
-
-
-@functools.cache
-def _read_module(name: str) -> tuple[bytes, list[str]]:
-    """Its source, and the modules of ours that it imports at its top."""
-    source, imported = Path(str(sys.modules[name].__file__)).read_bytes(), []
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.Import):
-            imported += [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            imported += [str(statement.module), *(f"{statement.module}.{alias.name}" for alias in statement.names)]
-    return source, [other for other in imported if other.partition(".")[0] in _OUR_PACKAGES and other in sys.modules]

@@ -9,7 +9,6 @@ import pytest
 from numba.core import caching
 
 import netsim
-from netsim import compiling
 from tests.support import ROOT
 
 KERNEL = """
@@ -45,8 +44,6 @@ def restart(tmp_path, monkeypatch):
         for name in sources:
             sys.modules.pop(f"netsim.{name}", None)
             vars(netsim).pop(name, None)
-        compiling._digest_sources.cache_clear()
-        compiling._read_module.cache_clear()
 
     def start():
         forget()
@@ -60,7 +57,7 @@ def answer_and_hits(kernel, argument=3):
     return kernel(argument), kernel.stats.cache_hits.total()
 
 
-def test_a_kernel_is_kept_until_anything_that_it_imports_changes(restart):
+def test_a_kernel_is_kept_until_a_source_in_its_folder_changes(restart):
     assert answer_and_hits(restart()) == (6, 0)
     assert answer_and_hits(restart()) == (6, 1)
     Path("trial_constant.py").write_text("FACTOR = 5")
