@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+MOST_NAMED = 5
+
 
 class InputError(ValueError):
     """Something that the user gave is wrong. The message says where, and how to mend it."""
@@ -18,3 +20,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[nearest[0]]!r}?"
     return f"choose from {', '.join(by_lower_case.values())}"
+
+
+def first_few(items: Iterable[object], separator: str = ", ") -> str:
+    """Items for a message, cut short."""
+    texts = [str(item) for item in items]
+    return separator.join(texts[:MOST_NAMED] + [f"and {len(texts) - MOST_NAMED:,} more"] * (len(texts) > MOST_NAMED))

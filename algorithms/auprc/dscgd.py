@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class TrackingState(ApState):
+class TrackedApState(ApState):
     tracker: Tensor
     last_gradient: Tensor
 
@@ -68,12 +68,12 @@ class GtDscgd(PooledRank):
     # An erased message would change the sum of the trackers for good.
     tolerates: ClassVar = {"link_failure", "node_failure"}
 
-    def init(self, task: BinaryTask) -> TrackingState:
+    def init(self, task: BinaryTask) -> TrackedApState:
         state = super().init(task)
         zero = state.x.new_zeros(len(state.x))
-        return TrackingState(**vars(state), tracker=zero, last_gradient=zero)
+        return TrackedApState(**vars(state), tracker=zero, last_gradient=zero)
 
-    async def step(self, comm: Communicator, task: BinaryTask, state: TrackingState, t: int) -> TrackingState:
+    async def step(self, comm: Communicator, task: BinaryTask, state: TrackedApState, t: int) -> TrackedApState:
         z, state = await self.gradient(comm, task, state, t)
         mixed, mixed_tracker = await gossip(comm, (state.x, state.tracker), round=t)
         tracker = mixed_tracker + z - state.last_gradient

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import PositiveInt
 
-from algorithms.auprc.constants import constant
 from algorithms.auprc.method import ApMethod, ApState
+from algorithms.auprc.objective import constant
 from algorithms.batching import Batcher
 from algorithms.descent import Share
 from algorithms.tasks import BinaryTask

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar, cast
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from algorithms.auprc.constants import constant
-from algorithms.auprc.objective import Ranking, exact_gradient
-from algorithms.auprc.surrogates import SURROGATES, Surrogate
+from algorithms.auprc.objective import SURROGATES, SmoothRanks, Surrogate, constant, exact_gradient
 from algorithms.batching import Batcher
 from algorithms.descent import Descent, Rate, State
 from algorithms.tasks import Batch, BinaryTask, cross_entropy_gradient
@@ -124,14 +122,14 @@ class ApMethod(Descent):
         found = zip(backward(at_scores).unbind(), states, new_buffers, ranks, strict=True)
         return [(v, replace(state, buffers=buffers, ranks=ranks)) for v, state, buffers, ranks in found]
 
-    def _rank(self, scores: Tensor, batch: Batch) -> Ranking:
+    def _rank(self, scores: Tensor, batch: Batch) -> SmoothRanks:
         *_, b, s = batch.pair_weights.shape
         positives, rows = scores.split_with_sizes((b, s), -1)
         _, labels = batch.labels.split_with_sizes((b, s), -1)
-        return Ranking(self.loss, positives, rows, labels, batch.pair_weights)
+        return SmoothRanks(self.loss, positives, rows, labels, batch.pair_weights)
 
 
-def _at_scores(ranking: Ranking, u: Tensor) -> Tensor:
+def _at_scores(ranking: SmoothRanks, u: Tensor) -> Tensor:
     """The gradient of the mean over B at the scores of B and S."""
     at_positives, at_rows = ranking.gradient(u)
     (*nodes, b), s = at_positives.shape, at_rows.shape[-1]

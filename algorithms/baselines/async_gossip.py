@@ -10,7 +10,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
-from algorithms.baselines.graphs import require_static_and_symmetric
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, InputError
@@ -44,7 +43,7 @@ class AsyncGossip(Descent):
     metric_directions: ClassVar = {"staleness": "min"}
 
     def check(self, mixing: Mixing) -> None:
-        require_static_and_symmetric(mixing, self.name, "sgp")
+        mixing.require_static_and_symmetric(self.name, "sgp")
 
     def init(self, task: DifferentiableTask) -> AsyncState:
         # Its steps would take no time, and the run would end with them.

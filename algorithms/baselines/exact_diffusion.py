@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import field_validator
 
-from algorithms.baselines.graphs import require_static_and_symmetric
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, gossip
@@ -38,7 +37,7 @@ class ExactDiffusion(Descent):
     """Only `sgd`: where each node scales its own gradient, as under Adam, the method is no longer exact."""
 
     def check(self, mixing: Mixing) -> None:
-        require_static_and_symmetric(mixing, self.name, "gradient-tracking")
+        mixing.require_static_and_symmetric(self.name, "gradient-tracking")
 
     def init(self, task: DifferentiableTask) -> DiffusionState:
         state = super().init(task)

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from algorithms.base import Algorithm
-from algorithms.baselines.graphs import require_return_paths
 from algorithms.consensus import Averaging
 from algorithms.tasks import Task
-from netsim import Communicator
+from netsim import Communicator, InputError
 from netsim.payloads import Array
 
 if TYPE_CHECKING:
@@ -69,7 +68,17 @@ class Pushing(Algorithm):
     tolerates: ClassVar = {"erasure", "link_failure", "node_failure"}
 
     def check(self, mixing: Mixing) -> None:
-        require_return_paths(mixing, self.name)
+        """The weight drains out of a node that reaches others which never reach it."""
+        from scipy.sparse.csgraph import connected_components
+
+        if not mixing.repeats:
+            return
+        strong, weak = (connected_components(mixing.union, connection=kind)[0] for kind in ("strong", "weak"))
+        if strong > weak:
+            raise InputError(
+                f"{self.name} needs a way back for every edge, and in this [topology] some nodes never hear of "
+                "those that they send to. Add edges until it is strongly connected, or set topology.directed = false"
+            )
 
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
         return mixing.messages_per_round * (model_bytes + WEIGHT_BYTES)

@@ -1,8 +1,7 @@
 """The [compression] table: what a method's gossip sends in place of the whole value."""
 
 from algorithms.compression.base import Compression
-from algorithms.compression.rounding import Half, Quantisation
-from algorithms.compression.sparse import RandomK, TopK
+from algorithms.compression.compressors import Half, Quantisation, RandomK, TopK
 from netsim.options import by_name
 
 __all__ = ["COMPRESSIONS", "Compression"]

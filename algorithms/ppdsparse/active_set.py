@@ -16,20 +16,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.ppdsparse.lanes import LANES, inlined, kernel, prefetch, shrink
+from algorithms.ppdsparse.lanes import LANES, above, first_lane, inlined, kernel, lane_of, load, prefetch, shrink
 
 CACHE_LINE = 64
 LOOKAHEAD = 4  # rows; far enough to hide a miss to the last-level cache
 
 
-class Rows(NamedTuple):
+class CsrRows(NamedTuple):
     starts: NDArray[np.uint64]
     features: NDArray[np.uint32]
     values: NDArray[np.float32]
     squared_norms: NDArray[np.float32]
 
 
-class Objective(NamedTuple):
+class DualObjective(NamedTuple):
     l1: np.float32
     ridge: np.float32  # 1/(2C) for the squared hinge, 0 for the hinge
     ceiling: np.float32  # on a: none for the squared hinge, C for the hinge
@@ -116,7 +116,7 @@ def shuffle(sets: ActiveSets, lane: int) -> None:
 
 
 @inlined
-def prefetch_rows(data: Rows, rows: NDArray[np.uint32], at: int, size: int) -> None:
+def prefetch_rows(data: CsrRows, rows: NDArray[np.uint32], at: int, size: int) -> None:
     if at + 2 * LOOKAHEAD < size:
         prefetch(data.starts, rows[at + 2 * LOOKAHEAD])
         prefetch(data.squared_norms, rows[at + 2 * LOOKAHEAD])
@@ -125,7 +125,7 @@ def prefetch_rows(data: Rows, rows: NDArray[np.uint32], at: int, size: int) -> N
 
 
 @inlined
-def product(data: Rows, row: np.uint32, v: NDArray[np.float32], lane: int, l1: np.float32) -> np.float32:
+def product(data: CsrRows, row: np.uint32, v: NDArray[np.float32], lane: int, l1: np.float32) -> np.float32:
     """w . x for one row and one lane."""
     total = np.float32(0)
     for entry in range(data.starts[row], data.starts[row + np.uint32(1)]):
@@ -134,7 +134,7 @@ def product(data: Rows, row: np.uint32, v: NDArray[np.float32], lane: int, l1: n
 
 
 @inlined
-def sweep(data: Rows, objective: Objective, sets: ActiveSets, lane: int, slack: float) -> tuple[float, int]:
+def sweep(data: CsrRows, objective: DualObjective, sets: ActiveSets, lane: int, slack: float) -> tuple[float, int]:
     """Update each active row once. Returns the largest violation met, and the entries read."""
     rows, duals, size = sets.rows[lane], sets.duals[lane], sets.sizes[lane]
     v, column, share = sets.v, np.uint64(lane), objective.bias_share
@@ -170,7 +170,7 @@ def sweep(data: Rows, objective: Objective, sets: ActiveSets, lane: int, slack: 
 
 @kernel
 def descend(
-    data: Rows, objective: Objective, sets: ActiveSets, sweeps: int, goals: NDArray[np.float64], slack: float
+    data: CsrRows, objective: DualObjective, sets: ActiveSets, sweeps: int, goals: NDArray[np.float64], slack: float
 ) -> tuple[int, int]:
     """Sweep each unfinished lane until it meets its goal, at most `sweeps` times. Returns rows and entries read."""
     visits = entries = 0
@@ -191,3 +191,51 @@ def count_support(sets: ActiveSets, counts: NDArray[np.int32]) -> None:
         counts[lane] = 0
         for at in range(sets.sizes[lane]):
             counts[lane] += sets.duals[lane, at] != 0
+
+
+class LaneWeights(NamedTuple):
+    starts: NDArray[np.int64]  # of each lane's features and values
+    features: NDArray[np.int32]
+    values: NDArray[np.float32]
+
+
+def sparse_weights(v: NDArray[np.float32], l1: np.float32, prune: float) -> LaneWeights:
+    """The weights larger than `prune`, read out of the dense v lane after lane."""
+    limits = np.repeat(np.array([-prune, prune], np.float32), LANES)
+    starts = np.zeros(LANES + 1, np.int64)
+    count_weights(v, l1, limits, starts[1:])
+    starts = starts.cumsum()
+    weights = LaneWeights(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32))
+    copy_weights(v, l1, limits, starts.copy(), weights)
+    return weights
+
+
+@inlined
+def outside(weights: object, limits: NDArray[np.float32]) -> int:
+    lanes: int = above(load(limits, 0), weights) | above(weights, load(limits, 1))
+    return lanes
+
+
+@kernel
+def count_weights(
+    v: NDArray[np.float32], l1: np.float32, limits: NDArray[np.float32], counts: NDArray[np.int64]
+) -> None:
+    for feature in range(len(v)):
+        lanes = outside(shrink(load(v, feature), l1), limits)
+        for lane in range(LANES):
+            counts[lane] += lanes >> lane & 1
+
+
+@kernel
+def copy_weights(
+    v: NDArray[np.float32], l1: np.float32, limits: NDArray[np.float32], ends: NDArray[np.int64], to: LaneWeights
+) -> None:
+    for feature in range(len(v)):
+        weights = shrink(load(v, feature), l1)
+        lanes = outside(weights, limits)
+        while lanes:
+            lane = first_lane(lanes)
+            lanes &= lanes - 1
+            to.features[ends[lane]] = feature
+            to.values[ends[lane]] = lane_of(weights, lane)
+            ends[lane] += 1

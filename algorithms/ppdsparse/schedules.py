@@ -13,19 +13,19 @@ ASK, GRANT = "ask for labels", "grant labels"
 NONE_LEFT = -1
 
 
-class Share(NamedTuple):
-    """The static schedule: chunks dealt out beforehand by their estimated costs."""
+class StaticSchedule(NamedTuple):
+    """Chunks dealt out beforehand by their estimated costs."""
 
     chunks: list[int]
     taken: int = 0
     passed: int = 0
     """How many of all chunks are done or under way, as far as this node can tell."""
 
-    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, Share]:
+    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, StaticSchedule]:
         if self.taken == len(self.chunks):
             return None, self
         chunk = self.chunks[self.taken]
-        return chunk, Share(self.chunks, self.taken + 1, chunk)
+        return chunk, StaticSchedule(self.chunks, self.taken + 1, chunk)
 
 
 class Keeper(NamedTuple):
@@ -71,12 +71,12 @@ class Puller(NamedTuple):
         return chunk, Puller(None, ahead, chunk)
 
 
-Schedule: TypeAlias = Share | Keeper | Puller
+Schedule: TypeAlias = StaticSchedule | Keeper | Puller
 
 
 def start_schedule(name: str, plan: Plan, rank: int) -> Schedule:
     if name == "static":
-        return Share(plan.shares[rank])
+        return StaticSchedule(plan.shares[rank])
     # Each node's first chunk needs no message.
     dealt = min(plan.nodes - 1, len(plan.chunks))
     if rank == 0:

@@ -9,20 +9,29 @@ from scipy.sparse import csr_matrix
 
 from algorithms.ppdsparse.active_set import (
     ActiveSets,
-    Objective,
-    Rows,
+    CsrRows,
+    DualObjective,
     allocate_active_sets,
     count_support,
     descend,
+    sparse_weights,
     start,
 )
 from algorithms.ppdsparse.lanes import LANES
 from algorithms.ppdsparse.model import kernel_arrays
 from algorithms.ppdsparse.problem import Block, BlockResult, Problem, used_columns
-from algorithms.ppdsparse.searches import Columns, exact_search, keep_violators, sampled_search
+from algorithms.ppdsparse.searches import (
+    InvertedIndex,
+    Shortlists,
+    admit,
+    allocate_shortlists,
+    count_above,
+    exact_search,
+    keep_violators,
+    open_shortlists,
+    sampled_search,
+)
 from algorithms.ppdsparse.settings import PRESETS, PPDSparseSettings
-from algorithms.ppdsparse.shortlist import Shortlists, admit, allocate_shortlists, count_above, open_shortlists
-from algorithms.ppdsparse.weights import sparse_weights
 from netsim.errors import InputError
 from netsim.seeding import random_stream
 
@@ -59,7 +68,7 @@ class PPDSparseProblem(Problem):
         self.tolerance = settings.tolerance or self.preset.tolerance
         ridge, ceiling = (0, settings.c) if settings.loss == "hinge" else (0.5 / settings.c, np.inf)
         bias_share = min(1, (1 + 0.5 / settings.c) / 8)  # a small c keeps the steps short anyway
-        self.objective = Objective(*map(np.float32, (settings.l1, ridge, ceiling, bias_share)))
+        self.objective = DualObjective(*map(np.float32, (settings.l1, ridge, ceiling, bias_share)))
 
         matrix, self.original_features = used_columns(features)
         if np.abs(matrix.data).max(initial=0) > MAX_VALUE:
@@ -71,7 +80,7 @@ class PPDSparseProblem(Problem):
         squared_norms = csr_matrix((values**2, matrix.indices, matrix.indptr), matrix.shape) @ np.ones(
             matrix.shape[1], np.float32
         )
-        self.data = Rows(starts.view(np.uint64), indices, values, squared_norms)
+        self.data = CsrRows(starts.view(np.uint64), indices, values, squared_norms)
         self.label_starts = self.label_rows.indptr.astype(np.int64)
         self.positive_rows = np.argsort(self.original_rows).astype(np.int32)[self.label_rows.indices]
 
@@ -79,7 +88,7 @@ class PPDSparseProblem(Problem):
         self.search = quicker if settings.search == "auto" else settings.search
         if self.search == "sampled":
             starts, indices, values = kernel_arrays(matrix.T.tocsr())
-            self.index = Columns(starts.view(np.uint64), indices, values)
+            self.index = InvertedIndex(starts.view(np.uint64), indices, values)
 
         self.random_keys = random_stream(seed, "ppdsparse").integers(2**64, size=len(self.positives), dtype=np.uint64)
         self.row_work: int = SWEPT_ROW + SWEPT_ENTRY * matrix.nnz // matrix.shape[0]

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from netsim.errors import InputError
+from netsim.errors import InputError, first_few
 from netsim.graph_files.edge_lists import read_edge_list
 from netsim.graph_files.links import fibre_latency, is_expected, read_link, read_position
 from netsim.graph_files.listing import Listing, check_counts
 from netsim.graph_files.markup import GML_START, read_gml, read_graphml
 from netsim.graph_files.text import decode, read_bytes
-from netsim.topologies.components import first_few
 
 
 class GraphFile(NamedTuple):

@@ -10,12 +10,12 @@ import numpy as np
 from netsim.errors import InputError
 from netsim.graph_files.listing import node_id
 from netsim.graph_files.text import Row, decode, read_bytes, split_rows
-from netsim.limits import MAX_MATRIX_NODES
-from netsim.topologies.mixing import SUM_TOLERANCE
-from netsim.topologies.spectrum import ROUNDING
+from netsim.limits import MAX_MATRIX_NODES, SUM_TOLERANCE
 
 # Sums of larger ones are all rounding.
 LARGEST_WEIGHT = 1e12
+# A sum this close to 1 is left as it is.
+ROUNDING = 1e-12
 
 
 def read_matrix(path: Path) -> tuple[np.ndarray, list[str]]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from netsim.errors import InputError, suggest
+from netsim.errors import InputError, first_few, suggest
 from netsim.limits import MAX_DENSE_NODES
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def backbone(path: Path, layout: Layout, mixing: Mixing) -> nx.Graph:
     import networkx as nx
 
     from netsim.graph_files.graphs import read_graph
-    from netsim.topologies.components import describe_components, first_few
+    from netsim.topologies.base import describe_components
 
     file, nodes = read_graph(path), mixing.size
     sites = [find_vertex(file.graph, site, "network.sites") for site in layout.sites or []] or list(file.graph)

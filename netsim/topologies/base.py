@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from netsim.errors import InputError
+from netsim.errors import InputError, first_few
 from netsim.limits import MAX_EDGES, MAX_NODES, MAX_OPTIMAL_NODES
 from netsim.options import Choice
 from netsim.topologies.weights import WEIGHT_RULES, weigh
@@ -92,10 +92,25 @@ class MayBeDisconnected(Topology):
 
     def _check_connected(self, graph: nx.Graph, subject: object, mend: str) -> list[str]:
         """The notes on a graph that may run."""
-        from netsim.topologies.components import describe_components
-
         if (problem := describe_components(graph)) is None:
             return []
         if self.allow_disconnected:
             return [f"{subject} is {problem}"]
         raise InputError(f"{subject} is {problem}. {mend}, or set topology.allow_disconnected = true")
+
+
+def describe_components(graph: nx.Graph) -> str | None:
+    """None if every node reaches every other."""
+    import networkx as nx
+
+    if graph.is_directed():
+        parts, kind = list(nx.strongly_connected_components(graph)), "strongly connected components"
+    else:
+        parts, kind = list(nx.connected_components(graph)), "components"
+    if len(parts) == 1:
+        return None
+    described = [
+        f"{len(part):,} node{'s' * (len(part) > 1)} ({first_few(graph.nodes[n].get('name', n) for n in sorted(part))})"
+        for part in sorted(parts, key=lambda part: (-len(part), min(part)))
+    ]
+    return f"disconnected, with {len(parts):,} {kind}: {first_few(described, '; ')}"

@@ -11,12 +11,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from netsim.errors import InputError
-from netsim.limits import MAX_DENSE_NODES
+from netsim.limits import MAX_DENSE_NODES, SUM_TOLERANCE
 from netsim.seeding import random_stream
 from netsim.topologies.spectrum import second_modulus
-
-# Wide enough for a matrix that was saved in single precision.
-SUM_TOLERANCE = 1e-5
 
 
 class Neighbours(NamedTuple):
@@ -112,6 +109,18 @@ class Mixing:
                     f"column {worst} of this [topology]'s sums to {sums[worst]:.6g}. Use an undirected graph "
                     "(for a graph file, topology.directed = false), or a matrix whose columns sum to 1 too"
                 )
+
+    def require_static_and_symmetric(self, method_name: str, alternative: str) -> None:
+        if self.period > 1 or not self.repeats:
+            fault = "changes from round to round"
+        elif not self.symmetric:
+            fault = "is directed"
+        else:
+            return
+        raise InputError(
+            f"{method_name} needs a static graph with symmetric weights, and this [topology] {fault}. "
+            f'Use one such as kind = "ring" or "hypercube", or the algorithm {alternative}'
+        )
 
 
 class RandomMatchings(Mixing):

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from algorithms.auprc.objective import Ranking
-from algorithms.auprc.surrogates import SURROGATES
+from algorithms.auprc.objective import SURROGATES, SmoothRanks
 from algorithms.batching import Batcher
 from algorithms.descent import Descent
 from algorithms.registry import ALGORITHMS
@@ -130,7 +129,7 @@ def test_the_exact_gradient_equals_autograds(surrogate, monkeypatch):
 @pytest.mark.parametrize("surrogate", SURROGATES)
 def test_extreme_scores_and_vanished_ranks_give_a_finite_gradient(surrogate):
     scores = torch.tensor([1e4, -1e4])
-    ranking = Ranking(SURROGATES[surrogate](5.0, 1.0), scores, scores, torch.tensor([0.0, 0.0]), torch.ones(2, 2))
+    ranking = SmoothRanks(SURROGATES[surrogate](5.0, 1.0), scores, scores, torch.tensor([0.0, 0.0]), torch.ones(2, 2))
     assert all(part.isfinite().all() for u in (ranking.g, torch.zeros(2, 2)) for part in ranking.gradient(u))
 
 

@@ -14,8 +14,8 @@ from sklearn.svm import LinearSVC
 from algorithms.ppdsparse import solver
 from algorithms.ppdsparse.dismec import DiSMECProblem
 from algorithms.ppdsparse.problem import assemble_model
+from algorithms.ppdsparse.searches import trim
 from algorithms.ppdsparse.settings import PRESETS, DiSMECSettings, PPDSparseSettings
-from algorithms.ppdsparse.shortlist import trim
 from algorithms.ppdsparse.solver import PPDSparseProblem
 from netsim.errors import InputError
 from runners.data.sparse_formats import read_sparse
