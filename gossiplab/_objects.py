@@ -75,7 +75,7 @@ class Translator:
         if key in (("data", "path"), ("data", "test_path")):
             return str(self.data_file(value))
         if _is(value, "networkx", "Graph"):
-            from netsim.graph_files.writing import as_graphml
+            from netsim.graph_files.markup import as_graphml
 
             stem = re.sub(r"\W+", "_", str(value.name))[:40] or f"{len(value)}_nodes_{value.number_of_edges()}_edges"
             return str(self._keep(stem, ".graphml", as_graphml(value)))

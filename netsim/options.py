@@ -86,5 +86,14 @@ def must_exist(path: Path) -> Path:
     return path
 
 
+def known_encoding(name: str) -> str:
+    try:
+        b"\xff".decode(name, errors="replace")
+    except (LookupError, ValueError):
+        raise ValueError(f'no encoding is called {name!r}; write one such as "cp1250" or "shift_jis"') from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(known_encoding)]
 AnyPath = Annotated[Path, BeforeValidator(locate)]
 ExistingPath = Annotated[AnyPath, AfterValidator(must_exist)]

@@ -98,7 +98,7 @@ def _run_and_observe(
 
 
 def _mixing_of(graph: nx.Graph) -> Mixing:
-    from netsim.graph_files.writing import as_graphml
+    from netsim.graph_files.markup import as_graphml
     from netsim.topologies.from_files import GraphFromFile
 
     with tempfile.TemporaryDirectory() as folder:

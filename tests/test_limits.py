@@ -15,7 +15,7 @@ from netsim.errors import InputError
 from netsim.graph_files.graphs import read_graph
 from netsim.graph_files.matrices import read_matrix
 from runners import predict
-from runners.data.examples import Categories, Table
+from runners.data.examples import Categories, FeatureTable
 from runners.data.formats import read_source
 from runners.data.layout import ReadOptions
 from runners.data.sparse_formats import read_sparse
@@ -89,7 +89,7 @@ def npz_that_claims(megabytes):
 
 def encode_categories(_):
     levels = Categories(np.arange(200_000) % 100, [str(level) for level in range(100)])
-    table = Table(dict.fromkeys("abcdefghij", levels))
+    table = FeatureTable(dict.fromkeys("abcdefghij", levels))
     return encode_table(table, fit_columns(table))
 
 

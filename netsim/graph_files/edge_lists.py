@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from netsim.delimited import Line, split_lines
 from netsim.errors import InputError
-from netsim.graph_files.listing import Edge, Listing, node_id
-from netsim.graph_files.text import MOST_TITLE_ROWS, Row, plain_scalars, split_rows
+from netsim.graph_files.listing import MOST_TITLE_ROWS, Edge, Listing, content_lines, node_id, plain_scalars
 from netsim.limits import MAX_EDGES
 
 # What a header may call an edge's two ends, in lower case and without spaces or underscores.
@@ -29,14 +29,14 @@ MISSING = "", "-", "na", "n/a", "#n/a", "nan", "null", "none"
 
 
 def read_edge_list(text: str, path: Path) -> Listing:
-    rows, listing = split_rows(text, path, MAX_EDGES, "edges"), Listing({}, [])
+    rows, listing = _split(text, path), Listing({}, [])
     for index, row in enumerate(rows[:MOST_TITLE_ROWS]):
         if ends := _find_ends(row):
             if index:
-                listing.notes.append(f"the lines above the header on line {row.line} are skipped")
+                listing.notes.append(f"the lines above the header on line {row.number} are skipped")
             names, rows = row.cells, rows[index + 1 :]
             if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-                raise InputError(f"{path}, line {row.line}: two columns are named {repeated[0]!r}")
+                raise InputError(f"{path}, line {row.number}: two columns are named {repeated[0]!r}")
             break
     else:
         _check_headerless(rows, path)
@@ -47,12 +47,24 @@ def read_edge_list(text: str, path: Path) -> Listing:
     return listing
 
 
-def _find_ends(row: Row) -> tuple[int, int] | None:
+def _split(text: str, path: Path) -> list[Line]:
+    """Attributes in braces stay whole, as the last cell."""
+    lines, braces = content_lines(text, path, MAX_EDGES, "edges"), {}
+    for number, line in lines.items():
+        if line.rstrip().endswith("}") and (found := re.search(r"(?<=[\s,;|])\{.*", line)):
+            lines[number], braces[number] = line[: found.start()], [found[0].strip()]
+    rows = split_lines(path, lines)
+    for row in rows:
+        row.cells.extend(braces.get(row.number, ()))
+    return rows
+
+
+def _find_ends(row: Line) -> tuple[int, int] | None:
     words = [re.sub(r"[\s_]", "", cell.lower()) for cell in row.cells]
     return next(((words.index(a), words.index(b)) for a, b in END_NAMES if a in words and b in words), None)
 
 
-def _check_headerless(rows: list[Row], path: Path) -> None:
+def _check_headerless(rows: list[Line], path: Path) -> None:
     if len(rows) > 1 and all(len(row.cells) == len(rows) and _are_numbers(row.cells) for row in rows):
         # Two edges between whole numbers are square too, but rarely all 0 and 1.
         cells = {node_id(cell) for row in rows for cell in row.cells}
@@ -66,30 +78,32 @@ def _check_headerless(rows: list[Row], path: Path) -> None:
             len(row.cells) == 3 and (row.cells[2][:1] == "{" or _are_numbers(row.cells[2:]))
         ):
             raise InputError(
-                f"{path}, line {row.line}: expected two nodes, found {len(row.cells)} cells. "
+                f"{path}, line {row.number}: expected two nodes, found {len(row.cells)} cells. "
                 f"To give more, name the columns in a header, such as {HEADER_EXAMPLE}"
             )
     _refuse_look_alikes(rows, path)
 
 
-def _refuse_look_alikes(rows: list[Row], path: Path) -> None:
+def _refuse_look_alikes(rows: list[Line], path: Path) -> None:
     """Two other ways to write a graph would read as a list of different edges."""
     mend = "if each line is an edge, add the header source,target,weight"
     if len(rows) > 3 and len(rows[0].cells) == 2 and rows[0].cells[1] == str(len(rows) - 1):
         nodes = {node_id(cell) for row in rows[1:] for cell in row.cells[:2]}
         if rows[0].cells[0] == str(len(nodes)):
-            raise InputError(f"{path}, line {rows[0].line}: if this counts the nodes and edges, remove it; {mend}")
+            raise InputError(f"{path}, line {rows[0].number}: if this counts the nodes and edges, remove it; {mend}")
     longer = [row for row in rows if len(row.cells) == 3]
     if 0 < len(longer) < len(rows) and all(row.cells[2].isdigit() for row in longer):
-        raise InputError(f"{path}, line {longer[0].line}: if this lists a node's neighbours, give each a line; {mend}")
+        raise InputError(
+            f"{path}, line {longer[0].number}: if this lists a node's neighbours, give each a line; {mend}"
+        )
 
 
 def _are_numbers(cells: list[str]) -> bool:
     return all(re.fullmatch(r"[-+]?[\d.,/]+([eE][-+]?\d+)?", cell) for cell in cells)
 
 
-def _edge(row: Row, names: list[str], ends: tuple[int, int], path: Path) -> Edge:
-    cells, place = row.cells, f"line {row.line}"
+def _edge(row: Line, names: list[str], ends: tuple[int, int], path: Path) -> Edge:
+    cells, place = row.cells, f"line {row.number}"
     attributes: dict[str, Any] = {}
     if cells and cells[-1].startswith("{"):
         try:

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections import Counter
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -12,8 +13,7 @@ from xml.parsers import expat
 import networkx as nx
 
 from netsim.errors import InputError
-from netsim.graph_files.listing import Edge, Listing, check_counts, node_id
-from netsim.graph_files.text import plain_scalars
+from netsim.graph_files.listing import Edge, Listing, check_counts, node_id, plain_scalars
 from netsim.limits import MAX_XML_DEPTH
 
 GML_START = re.compile(r"^[^#\n\"]*?\bgraph\s*\[", re.MULTILINE)
@@ -87,3 +87,23 @@ def _listing(graph: nx.MultiGraph, ids: dict[Any, int | str], path: Path) -> Lis
         [Edge(ids[a], ids[b], edge_default | given, f"edge {a} - {b}") for a, b, given in graph.edges(data=True)],
         graph.is_directed(),
     )
+
+
+def as_graphml(graph: nx.Graph) -> bytes:
+    """So that a graph from Python is read by the same rules as one from a file.
+
+    Attributes that are neither numbers nor text, such as positions for drawing, are left out.
+    """
+
+    def plain(attributes: dict[Any, Any]) -> dict[str, str | float]:
+        kept = {str(key): value for key, value in attributes.items() if isinstance(value, str | Real)}
+        return {key: value if isinstance(value, str) else float(value) for key, value in kept.items()}
+
+    copy = nx.MultiDiGraph() if graph.is_directed() else nx.MultiGraph()
+    copy.add_nodes_from((str(node), plain(attributes)) for node, attributes in graph.nodes(data=True))
+    if len(copy) < len(graph):
+        raise InputError("two of the graph's nodes read alike as text, such as 1 and '1'; rename one")
+    copy.add_edges_from((str(a), str(b), plain(attributes)) for a, b, attributes in graph.edges(data=True))
+    file = io.BytesIO()
+    nx.write_graphml_xml(copy, file)
+    return file.getvalue()

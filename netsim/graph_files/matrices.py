@@ -7,9 +7,9 @@ from tokenize import TokenError
 
 import numpy as np
 
+from netsim.delimited import Line, split_lines
 from netsim.errors import InputError
-from netsim.graph_files.listing import node_id
-from netsim.graph_files.text import Row, decode, read_bytes, split_rows
+from netsim.graph_files.listing import content_lines, decode_text, node_id, read_bytes
 from netsim.limits import MAX_MATRIX_NODES, SUM_TOLERANCE
 
 # Sums of larger ones are all rounding.
@@ -18,10 +18,10 @@ LARGEST_WEIGHT = 1e12
 ROUNDING = 1e-12
 
 
-def read_matrix(path: Path) -> tuple[np.ndarray, list[str]]:
+def read_matrix(path: Path, encoding: str | None = None) -> tuple[np.ndarray, list[str]]:
     """A square matrix whose rows sum to 1, and what was assumed."""
     raw = read_bytes(path)
-    matrix = _read_array(raw, path) if raw.startswith(b"\x93NUMPY") else _read_table(decode(raw, path), path)
+    matrix = _read_array(raw, path) if raw.startswith(b"\x93NUMPY") else _read_table(raw, path, encoding)
     if (absurd := ~(np.abs(matrix) < LARGEST_WEIGHT)).any():
         row, column = np.argwhere(absurd)[0]
         raise InputError(
@@ -70,23 +70,25 @@ def _read_array(raw: bytes, path: Path) -> np.ndarray:
     return np.array(array, dtype=float)
 
 
-def _read_table(text: str, path: Path) -> np.ndarray:
-    rows = _without_labels(_without_titles(split_rows(text, path, MAX_MATRIX_NODES, "rows")), path)
+def _read_table(raw: bytes, path: Path, encoding: str | None) -> np.ndarray:
+    # No note on the encoding, since names are dropped.
+    lines = content_lines(decode_text(path, raw, encoding, notes=[]), path, MAX_MATRIX_NODES, "rows")
+    rows = _without_labels(_without_titles(split_lines(path, lines)), path)
     for row in rows:
         if len(row.cells) != len(rows[0].cells):
             raise InputError(
-                f"{path}: line {row.line} has {len(row.cells)} cells and line {rows[0].line} has "
+                f"{path}: line {row.number} has {len(row.cells)} cells and line {rows[0].number} has "
                 f"{len(rows[0].cells)}. Write every weight, zeros too, and start a title or a comment with #"
             )
     _check_shape((len(rows), len(rows[0].cells) if rows else 0), path)
     return np.array([[_weight(cell, row, path) for cell in row.cells] for row in rows])
 
 
-def _without_titles(rows: list[Row]) -> list[Row]:
+def _without_titles(rows: list[Line]) -> list[Line]:
     return list(itertools.dropwhile(lambda row: len(row.cells) == 1 and _number(row.cells[0]) is None, rows))
 
 
-def _without_labels(rows: list[Row], path: Path) -> list[Row]:
+def _without_labels(rows: list[Line], path: Path) -> list[Line]:
     """Drops the row of names above, and the column of names beside, that pandas, R and spreadsheets write."""
     if len(rows) < 2:
         return rows
@@ -102,13 +104,13 @@ def _without_labels(rows: list[Row], path: Path) -> list[Row]:
         sides = [node_id(row.cells[0]) for row in body]
         if sides != names and set(sides) & set(names):
             raise InputError(f"{path}: its rows and columns name the nodes in different orders; sort them alike")
-        return [Row(row.line, row.cells[1:]) for row in body]
+        return [Line(row.number, row.cells[1:]) for row in body]
     return rows
 
 
-def _weight(cell: str, row: Row, path: Path) -> float:
+def _weight(cell: str, row: Line, path: Path) -> float:
     if (number := _number(cell)) is None:
-        raise InputError(f"{path}, line {row.line}: {cell[:40]!r} is not a weight, such as 0, 0.25 or 1/3")
+        raise InputError(f"{path}, line {row.number}: {cell[:40]!r} is not a weight, such as 0, 0.25 or 1/3")
     return number
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import ValidationInfo, model_validator
 
 from netsim.errors import InputError
-from netsim.options import ExistingPath, locate_in, must_exist
+from netsim.options import Encoding, ExistingPath, known_encoding, locate_in, must_exist
 from netsim.topologies.base import MayBeDisconnected
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ class FromFile(MayBeDisconnected):
 
     path: ExistingPath
     """The file. A relative path starts at the scenario's folder."""
+    encoding: Encoding | None = None
+    """That of a text file which is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed if left out."""
 
     @classmethod
     @abstractmethod
-    def _facts(cls, path: Path) -> dict[str, Any]:
+    def _facts(cls, path: Path, encoding: str | None) -> dict[str, Any]:
         """The options that the file decides where the scenario does not: `nodes`, at least."""
 
     @model_validator(mode="before")
@@ -35,7 +37,8 @@ class FromFile(MayBeDisconnected):
         if not isinstance(table["path"], str | Path) or table["path"] == "":
             return table
         path = must_exist(locate_in((info.context or {}).get("path", [Path.cwd()]), table["path"]))
-        facts = cls._facts(path)
+        encoding = table.get("encoding")
+        facts = cls._facts(path, None if encoding is None else known_encoding(str(encoding)))
         if table.get("nodes", nodes := facts["nodes"]) != nodes:
             raise ValueError(
                 f"{path} has {nodes} nodes, not {table['nodes']!r}. Leave topology.nodes out (--set topology.nodes=), "
@@ -53,10 +56,10 @@ class GraphFromFile(FromFile):
     """Whether an edge carries values only from its source to its target. If left out, as the file says."""
 
     @classmethod
-    def _facts(cls, path: Path) -> dict[str, Any]:
+    def _facts(cls, path: Path, encoding: str | None) -> dict[str, Any]:
         from netsim.graph_files.graphs import read_graph
 
-        file = read_graph(path)
+        file = read_graph(path, encoding)
         return {"nodes": len(file.graph), "directed": file.directed}
 
     def _has_own_weights(self) -> bool:
@@ -69,7 +72,7 @@ class GraphFromFile(FromFile):
         from netsim.topologies.mixing import Mixing
         from netsim.topologies.weights import equal_shares
 
-        file = read_graph(self.path)
+        file = read_graph(self.path, self.encoding)
         if not self.directed:
             return self._weighted(file.graph, file.notes + self._check_connected(file.graph, self.path, "Join them"))
         arcs = nx.DiGraph()
@@ -86,10 +89,10 @@ class MatrixFromFile(FromFile):
     name = "matrix"
 
     @classmethod
-    def _facts(cls, path: Path) -> dict[str, Any]:
+    def _facts(cls, path: Path, encoding: str | None) -> dict[str, Any]:
         from netsim.graph_files.matrices import read_matrix
 
-        return {"nodes": len(read_matrix(path)[0])}
+        return {"nodes": len(read_matrix(path, encoding)[0])}
 
     def _has_own_weights(self) -> bool:
         return True
@@ -100,7 +103,7 @@ class MatrixFromFile(FromFile):
         from netsim.graph_files.matrices import read_matrix
         from netsim.topologies.mixing import Mixing
 
-        matrix, notes = read_matrix(self.path)
+        matrix, notes = read_matrix(self.path, self.encoding)
         pattern = matrix != 0
         graph = nx.from_numpy_array(pattern, create_using=nx.Graph if (pattern == pattern.T).all() else nx.DiGraph)
         disconnected = self._check_connected(graph, self.path, "Join them")

@@ -1,14 +1,106 @@
-"""Turns an array of examples into a table or images, and fits it to what training read."""
+"""Reads NumPy archives, and fits an array of examples to a table or to images. Nothing is unpickled."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
 from netsim.errors import InputError
 from netsim.memory import require_memory
-from runners.data.examples import Table, check_columns
-from runners.data.layout import ImageLayout, Layout, TableLayout
+from runners.data.examples import (
+    Categories,
+    Examples,
+    FeatureTable,
+    Source,
+    check_columns,
+    describe_merged_labels,
+    listing,
+)
+from runners.data.files import open_arrays
+from runners.data.layout import ImageLayout, Layout, ReadOptions, TableLayout
 from runners.data.pixels import channels_first, fit_images, to_bytes, unusual_range
+
+# For each part, the names of its features and of its labels.
+TRAIN_NAMES = [("x_train", "y_train"), ("train_x", "train_y"), ("x", "y")]
+TEST_NAMES = [("x_test", "y_test"), ("test_x", "test_y")]
+
+
+def read_npz(path: Path, options: ReadOptions) -> Source:
+    """For training, every part of the archive. Later, its test part if it has one."""
+    arrays = load_arrays(path)
+    train = next((pair for pair in TRAIN_NAMES if pair[0] in arrays), None)
+    test = next((pair for pair in TEST_NAMES if pair[0] in arrays), None)
+    if options.like is not None:
+        train, test = test or train, None
+    if train is None and options.predicting and len(arrays) == 1:
+        train = (next(iter(arrays)), "")
+    if train is None:
+        raise InputError(
+            f"{path} holds the arrays {listing(arrays) or 'none'}; save them as x and y, or as x_train, "
+            "y_train, x_test and y_test, with np.savez(path, x=..., y=...)"
+        )
+    first = check_features(f"{path}: {train[0]}", arrays[train[0]])
+    layout = options.like or choose_layout(f"{path}: {train[0]}", first, options.image_size)
+
+    def read_part(x: str, y: str) -> Examples:
+        features = fit_array(f"{path}: {x}", check_features(f"{path}: {x}", arrays[x]), layout)
+        if y in arrays:
+            return Examples(features, read_labels(f"{path}: {y}", arrays[y], len(arrays[x])))
+        if not options.predicting:
+            raise InputError(f"{path} has {x} but not its labels, {y}; it holds {listing(arrays)}")
+        return Examples(features, None)
+
+    unused = [name for name in arrays if name not in (*train, *(test or ()))]
+    notes = [f"{path.name}: read {train[0]}; left out {listing(unused)}"] if unused else []
+    source = Source(layout, read_part(*train), read_part(*test) if test else None, notes)
+    if train[1] in arrays and arrays[train[1]].dtype.kind in "SU":
+        notes += describe_merged_labels(np.unique(arrays[train[1]]))
+    return source
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    arrays = {}
+    with open_arrays(path, "is not a whole .npz archive ({}); save it again with np.savez") as archive:
+        for member in (member for member in archive.namelist() if member.endswith(".npy")):
+            if (name := member.removesuffix(".npy").lower()) in arrays:
+                raise InputError(f"{path} holds two arrays named {name}, in upper or lower case; keep one")
+            with archive.open(member) as file:
+                try:
+                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+                except ValueError as error:
+                    if "Object arrays" not in str(error):
+                        raise
+                    raise InputError(
+                        f"{path}: {name} holds Python objects, which are unsafe to load; save it as numbers or "
+                        "strings, with .astype(float) or .astype(str)"
+                    ) from None
+                if file.read(1):  # Only at its end is a member's checksum compared.
+                    raise ValueError(f"{name} is longer than its header says")
+    return arrays
+
+
+def check_features(where: str, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{where} holds {array.dtype}, not real numbers; convert it, or save a CSV file")
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"{where} has shape {array.shape}, so no rows of features")
+    return array
+
+
+def read_labels(where: str, labels: np.ndarray, rows: int) -> Categories:
+    if labels.dtype.kind not in "biufSU":
+        raise InputError(f"{where} holds {labels.dtype}; save the labels as numbers or strings")
+    is_one_hot = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    if is_one_hot and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.shape not in ((rows,), (rows, 1), (1, rows)):
+        raise InputError(f"{where} has shape {labels.shape}, but there are {rows:,} rows; give one label a row")
+    labels = labels.ravel()
+    if labels.dtype.kind == "f" and np.isnan(labels).any():
+        raise InputError(f"{where}[{np.isnan(labels).argmax()}] is NaN; label the row, or remove it")
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, errors="replace")
+    return Categories.of(labels)
 
 
 def choose_layout(where: str, array: np.ndarray, image_size: int | None) -> TableLayout | ImageLayout:
@@ -21,7 +113,7 @@ def choose_layout(where: str, array: np.ndarray, image_size: int | None) -> Tabl
     return ImageLayout(shape=shape, rescaled=image_size is not None, value_range=value_range)
 
 
-def fit_array(where: str, array: np.ndarray, layout: Layout) -> Table | np.ndarray:
+def fit_array(where: str, array: np.ndarray, layout: Layout) -> FeatureTable | np.ndarray:
     if isinstance(layout, ImageLayout):
         return as_images(where, array, layout)
     if isinstance(layout, TableLayout) and "category" not in layout.features.values():
@@ -30,7 +122,7 @@ def fit_array(where: str, array: np.ndarray, layout: Layout) -> Table | np.ndarr
     raise InputError(f"{where} is an array, but training read {trained_on}; give these rows in that form")
 
 
-def as_table(where: str, array: np.ndarray, layout: TableLayout) -> Table:
+def as_table(where: str, array: np.ndarray, layout: TableLayout) -> FeatureTable:
     matrix = array.reshape(len(array), -1)
     if matrix.shape[1] != len(layout.features):
         raise InputError(
@@ -41,7 +133,7 @@ def as_table(where: str, array: np.ndarray, layout: TableLayout) -> Table:
     if np.isinf(matrix).any():
         row, column = np.argwhere(np.isinf(matrix))[0]
         raise InputError(f"{where}[{row}, {column}] is infinite; replace it, with NaN if it is missing")
-    return Table(dict(zip(layout.features, np.ascontiguousarray(matrix.T, np.float64), strict=True)))
+    return FeatureTable(dict(zip(layout.features, np.ascontiguousarray(matrix.T, np.float64), strict=True)))
 
 
 def as_images(where: str, array: np.ndarray, layout: ImageLayout) -> np.ndarray:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MISSING = -1
 MAX_COLUMNS = 1_000_000
-# Each column of a Table has objects of its own, for its name, its values and its encoding.
+# Each column of a FeatureTable has objects of its own, for its name, its values and its encoding.
 BYTES_A_COLUMN = 2000
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
@@ -95,7 +95,7 @@ class Categories:
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     """Named columns of one length: float64 with NaN where a value is missing, or categories."""
 
     columns: dict[str, np.ndarray | Categories]
@@ -108,7 +108,7 @@ class Table:
         return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
 
 
-RawFeatures: TypeAlias = "Table | np.ndarray | csr_matrix"
+RawFeatures: TypeAlias = "FeatureTable | np.ndarray | csr_matrix"
 """A table; images, as uint8 N x C x H x W; or sparse rows."""
 
 

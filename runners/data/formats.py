@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netsim.errors import InputError
-from runners.data.compressed import open_bytes
 from runners.data.examples import Source
+from runners.data.files import looks_like_npz, open_bytes
 from runners.data.layout import ReadOptions
-from runners.data.npz import looks_like_npz
 
 TABLE_KEYS = ("label", "silo", "ignore", "categorical", "missing", "header", "decimal")
 
@@ -36,9 +35,9 @@ def looks_like_libsvm(path: Path) -> bool:
 # The first that recognises a file reads it.
 FORMATS = [
     Format("a folder of images", Path.is_dir, "image_folder:read_image_folder"),
-    Format("a NumPy archive", looks_like_npz, "npz:read_npz"),
-    Format("a LIBSVM file", looks_like_libsvm, "libsvm:read_libsvm"),
-    Format("a table", Path.exists, "tables.source:read_delimited_text", has_columns=True),
+    Format("a NumPy archive", looks_like_npz, "arrays:read_npz"),
+    Format("a LIBSVM file", looks_like_libsvm, "sparse_text:read_libsvm"),
+    Format("a table", Path.exists, "tables.reader:read_delimited_text", has_columns=True),
 ]
 
 

@@ -22,6 +22,7 @@ class TableLayout(Saved):
     features: dict[str, Literal["number", "category"]]
     missing: list[str] = []
     decimal: str = "."
+    encoding: str | None = None
 
     @classmethod
     def numbered(cls, columns: int) -> Self:
@@ -60,6 +61,7 @@ class ReadOptions:
     missing: Sequence[str] | None = None
     header: bool | None = None
     decimal: str | None = None
+    encoding: str | None = None
     image_size: int | None = None
     like: Layout | None = None
     """The training file's layout, when this is a later file."""

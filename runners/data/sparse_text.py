@@ -17,10 +17,11 @@ from scipy.sparse import csr_matrix, vstack
 
 from netsim.errors import InputError
 from netsim.memory import require_memory
-from netsim.text_files import wide_encoding
-from runners.data.compressed import open_bytes
-from runners.data.foreign import refuse_foreign
-from runners.data.sparse_rows import MAX_FEATURES, SparseLayout, SparseRows, assemble, check_sizes
+from netsim.text_files import unicode_form
+from runners.data.examples import MISSING, Categories, Examples, FeatureTable, Source
+from runners.data.files import open_bytes, refuse_foreign
+from runners.data.layout import LibsvmLayout, ReadOptions
+from runners.data.sparse_rows import MAX_FEATURES, SparseLayout, SparseRows, assemble, check_sizes, describe_dropped
 
 CHUNK_CHARACTERS = 1 << 22
 MAX_LINE_CHARACTERS = 50_000_000
@@ -33,6 +34,9 @@ WHOLE_ROW = re.compile(r"([-+.,\d]++(\s++|$))*+(\d++:\S*+\s*+)*+")
 TIME_OF_DAY = re.compile(r"[012]?\d:[0-5]\d(?![\d.])")
 NOT_A_DATE = re.compile(r"(?![0-9]+-[0-9])")
 ROW_SHAPE = "a row is numeric labels, then index:value pairs, like '3,17 0:1 42:0.5'"
+
+MAX_DENSE_COLUMNS = 2_000
+MAX_DENSE_CELLS = 10**8
 
 
 class Header(NamedTuple):
@@ -54,19 +58,19 @@ class Chunk(NamedTuple):
         return int(self.features.data.nbytes + self.features.indices.nbytes + sum(part.nbytes for part in self[1:]))
 
 
-def read_sparse_text(path: Path, like: SparseLayout | None = None) -> SparseRows:
+def read_sparse_text(path: Path, like: SparseLayout | None = None, encoding: str | None = None) -> SparseRows:
     refuse_foreign(path, "LIBSVM text")
-    with open_text(path) as text:
-        header, line, lines = split_header(path, read_lines(path, text, 1, CHUNK_CHARACTERS))
-        chunks: list[Chunk] = []
-        held = 0
-        while lines := lines or read_lines(path, text, line, CHUNK_CHARACTERS):
-            count = lines.count("\n")
-            # Joining the chunks will copy them, and parsing this one takes room for a while.
-            needed = 2 * held + 16 * len(lines) + 100 * count
-            require_memory(needed, f"{path}, line {line + count}: the rows up to here", "use a sample of them")
-            chunks.append(parse_chunk(path, lines, line, header))
-            line, lines, held = line + count, "", held + chunks[-1].nbytes
+    texts = read_chunks(path, encoding)
+    header, line, first = split_header(path, next(texts, ""))
+    chunks: list[Chunk] = []
+    held = 0
+    for lines in filter(None, itertools.chain([first], texts)):
+        count = lines.count("\n")
+        # Joining the chunks will copy them, and parsing this one takes room for a while.
+        needed = 2 * held + 16 * len(lines) + 100 * count
+        require_memory(needed, f"{path}, line {line + count}: the rows up to here", "use a sample of them")
+        chunks.append(parse_chunk(path, lines, line, header))
+        line, held = line + count, held + chunks[-1].nbytes
     if not any(len(chunk.lines) for chunk in chunks):
         raise InputError(f"{path}, line {line}: the file ends without a row; is it the right file, and whole?")
     return join_chunks(path, chunks, header, like)
@@ -86,13 +90,11 @@ def looks_like_sparse_text(path: Path) -> bool:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """Rows are ASCII, so no encoding needs to be guessed."""
     with open_bytes(path) as file:
-        encoding = wide_encoding(file.read(4)) or "utf-8-sig"
-    with (
-        open_bytes(path) as file,
-        io.TextIOWrapper(file, encoding, errors="replace") as text,
-    ):
+        form = unicode_form(file.read(256)) or encoding or "utf-8"
+    with open_bytes(path) as file, io.TextIOWrapper(file, form, errors="replace") as text:
         yield text
 
 
@@ -100,13 +102,19 @@ def content(line: str) -> str:
     return line.partition("#")[0].strip()
 
 
-def read_lines(path: Path, text: TextIO, first_line: int, characters: int) -> str:
-    """Whole lines, of that many characters or a little more."""
-    start, rest = text.read(characters), text.readline(MAX_LINE_CHARACTERS)
-    if len(rest) == MAX_LINE_CHARACTERS:
-        line = first_line + start.count("\n")
-        raise InputError(f"{path}, line {line}: over the limit of {MAX_LINE_CHARACTERS:,} characters; {ROW_SHAPE}")
-    return start + rest
+def read_chunks(path: Path, encoding: str | None) -> Iterator[str]:
+    """Whole lines, of CHUNK_CHARACTERS or a little more at a time."""
+    line = 1
+    with open_text(path, encoding) as text:
+        while start := text.read(CHUNK_CHARACTERS):
+            rest = text.readline(MAX_LINE_CHARACTERS)
+            line += start.count("\n")
+            if len(rest) == MAX_LINE_CHARACTERS:
+                raise InputError(
+                    f"{path}, line {line}: over the limit of {MAX_LINE_CHARACTERS:,} characters; {ROW_SHAPE}"
+                )
+            yield start + rest
+            line += 1
 
 
 def split_header(path: Path, lines: str) -> tuple[Header | None, int, str]:
@@ -201,3 +209,37 @@ def pick_rows(
         f"{path}, line {line}: the header on line {header.line} promises {header.rows:,} rows, "
         f"but there are {len(filled):,}; {mend}"
     )
+
+
+def read_libsvm(path: Path, options: ReadOptions) -> Source:
+    """For classification, with one label a row. A narrow file becomes a table; a wide one stays sparse."""
+    features, labels, found, _ = read_sparse_text(path, encoding=options.encoding)
+    rows, columns = features.shape
+    notes = []
+    if options.like is None:
+        dense = columns <= MAX_DENSE_COLUMNS and rows * columns <= MAX_DENSE_CELLS
+        layout = LibsvmLayout(columns=columns, dense=dense)
+        if not dense:
+            notes.append(f"{columns:,} columns are kept sparse; each row is scaled to unit length")
+    elif isinstance(options.like, LibsvmLayout):
+        layout = options.like
+        if unknown := int((features.indices >= layout.columns).sum()):
+            notes.append(describe_dropped(path.name, unknown))
+        features.resize(rows, layout.columns)
+    else:
+        raise InputError(f"{path} is a LIBSVM file, but the training data were not; give it in their format")
+
+    counts = np.diff(labels.indptr)
+    if (wrong := counts > 1 if options.predicting else counts != 1).any():
+        raise InputError(
+            f"{path}: row {wrong.argmax() + 1} has {counts[wrong.argmax()]} labels, and classification takes one "
+            "a row; for multi-label data, use the ppdsparse algorithm"
+        )
+    codes = np.full(rows, MISSING)
+    codes[counts == 1] = labels.indices
+    classes = Categories.from_codes(codes, found.label_names)
+    if layout.dense:
+        require_memory(8 * rows * layout.columns, f"{path}, as a table,", "use fewer rows")
+        matrix = features.T.astype(np.float64).toarray(order="C")
+        features = FeatureTable({str(index): column for index, column in enumerate(matrix)})
+    return Source(layout, Examples(features, classes), notes=notes)

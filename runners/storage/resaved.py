@@ -3,10 +3,10 @@
 import math
 from pathlib import Path
 
+from netsim.delimited import split
 from netsim.errors import InputError
-from runners.data.tables.decoding import read_lines
-from runners.data.tables.delimited import split
-from runners.data.tables.numerals import find_decimal, is_gap, parse_number
+from runners.data.files import read_lines
+from runners.data.tables.cells import find_decimal, is_gap, parse_number
 
 COSTS = "step", "time_s", "bytes_sent"
 MEND = "restore the file, and work on a copy"
@@ -20,7 +20,7 @@ def read_metrics(path: Path, metrics: list[str], last_step: int) -> dict[str, li
     names = [*COSTS, *metrics]
     if not path.is_file():
         raise InputError(f"{path} is missing; copy the run's folder again, whole")
-    text, records = split(path, read_lines(path, []))
+    text, records = split(path, read_lines(path, None, []))
     rows = _own_columns(path, [(record.line, text.cells(record)) for record in records if not record.blank], names)
     try:
         decimal = find_decimal(path, ((line, cell) for line, row in rows for cell in row), text.separator, None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from netsim.errors import InputError
-from netsim.text_files import read_up_to, wide_encoding
+from netsim.text_files import decode, read_up_to
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
@@ -17,20 +17,14 @@ ENDLESS_KEY = re.compile(r"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    raw = read_up_to(path, MAX_BYTES, "a scenario")
-    try:
-        text = raw.decode(wide_encoding(raw) or "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-    text = re.sub(r"\r\n?", "\n", text)
+    text = decode(path, read_up_to(path, MAX_BYTES, "a scenario"), "UTF-8", notes=[])
     if key := ENDLESS_KEY.search(text):
         line = text.count("\n", 0, key.start()) + 1
         raise InputError(f"{path}, line {line}: this key is nested too deeply to be a scenario's")
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(_describe_syntax_error(path, text, str(error))) from None
+        raise InputError(f"{path}: broken TOML: {error}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: holds a number too long, or lists nested too deeply, to be a scenario") from None
     check_extent(document, str(path))
@@ -43,25 +37,6 @@ def flatten(tables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in tables.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
-
-
-def _describe_syntax_error(path: Path, text: str, message: str) -> str:
-    lines = text.rstrip().split("\n")
-    place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
-    number = min(int(place[1]), len(lines)) if place and place[1] else len(lines)
-    line = lines[number - 1].strip()[:120]
-    problem = message[: place.start()] if place else message
-    if "overwrite" in problem or "twice" in problem:
-        mend = "a key or a [table] may appear only once"
-    elif unseen := next((mark for mark in lines[number - 1] if not mark.isprintable() and mark != "\t"), None):
-        mend = f"it holds the invisible character U+{ord(unseen):04X}, as pasted text may; type the line again"
-    elif line.startswith("```"):
-        mend = "remove the Markdown fence"
-    elif "\\" in line:
-        mend = "write a path with forward slashes, or in 'single quotes'"
-    else:
-        mend = 'write key = value, with text and units in straight quotes: latency = "5 ms"'
-    return f"{path}, line {number}: broken TOML ({problem}) in `{line}`; {mend}"
 
 
 def check_extent(value: object, source: str, key: tuple[str, ...] = (), depth: int = 0) -> None:

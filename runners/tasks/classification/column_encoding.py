@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 
 from netsim.memory import require_memory
-from runners.data.examples import MISSING, Categories, Table, listing
+from runners.data.examples import MISSING, Categories, FeatureTable, listing
 from runners.data.layout import Saved
 
 if TYPE_CHECKING:
@@ -107,14 +107,14 @@ def middle(values: np.ndarray) -> float:
     return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
-def fit_columns(table: Table) -> list[ColumnEncoding]:
+def fit_columns(table: FeatureTable) -> list[ColumnEncoding]:
     return [
         CategoryEncoding.fit(name, values) if isinstance(values, Categories) else NumberEncoding.fit(name, values)
         for name, values in table.columns.items()
     ]
 
 
-def describe_strange_levels(table: Table, encodings: Sequence[ColumnEncoding]) -> list[str]:
+def describe_strange_levels(table: FeatureTable, encodings: Sequence[ColumnEncoding]) -> list[str]:
     """A note for each column of which the model can read next to nothing, as when an export changes its spelling."""
     notes = []
     for encoding in encodings:
@@ -131,7 +131,7 @@ def describe_strange_levels(table: Table, encodings: Sequence[ColumnEncoding]) -
     return notes
 
 
-def encode_table(table: Table, encodings: Sequence[ColumnEncoding]) -> "np.ndarray | csr_matrix":
+def encode_table(table: FeatureTable, encodings: Sequence[ColumnEncoding]) -> "np.ndarray | csr_matrix":
     """float32 rows x inputs: dense, unless that would be both large and mostly the zeros of categories."""
     rows, inputs = table.shape[0], sum(encoding.width for encoding in encodings)
     per_row = sum(1 if encoding.kind == "category" else encoding.width for encoding in encodings)

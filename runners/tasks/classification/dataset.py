@@ -100,7 +100,7 @@ def read(options: LabelledData) -> Source:
         source = KNOWN_SETS[options.name].read(options.path, options.image_size)
     else:
         assert options.path is not None
-        reading = ReadOptions(image_size=options.image_size, **{key: getattr(options, key) for key in TABLE_KEYS})
+        reading = ReadOptions(**{key: getattr(options, key) for key in (*TABLE_KEYS, "encoding", "image_size")})
         source = read_source(options.path, reading)
         if options.test_path is not None:
             test = read_source(options.test_path, ReadOptions(like=source.layout, decimal=options.decimal))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from netsim.errors import suggest
-from netsim.options import ExistingPath, Options
+from netsim.options import Encoding, ExistingPath, Options
 from runners.data.formats import TABLE_KEYS
 from runners.data.known_sets import KNOWN_SETS
 from runners.tasks.classification.partitions import PARTITIONS
@@ -73,6 +73,8 @@ class LabelledData(Options):
     """Whether a table's first row names its columns. Recognised if left out."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark, "." or ",". Recognised if left out."""
+    encoding: Encoding | None = None
+    """That of a text file which is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed if left out."""
     image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
     """The side, in pixels, of the square to which images are scaled and cropped. If left out, arrays and
     known sets keep their size, and image files of differing or large sizes become 64 x 64."""
@@ -115,7 +117,7 @@ class LabelledData(Options):
                 f"{name} is built in and takes no `path`; to read your file, remove `name` and the other keys meant "
                 f"for {name}, or replace the table: --set 'data={{path=\"{self.path}\"}}'"
             )
-        for key in ("test_path", *TABLE_KEYS):
+        for key in ("test_path", "encoding", *TABLE_KEYS):
             if getattr(self, key) is not None:
                 raise ValueError(
                     f"`{key}` is for your own files, not for {name}; remove it, or give `path` and no `name`"

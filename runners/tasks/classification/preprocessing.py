@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Self, TypeAlias
 import numpy as np
 from pydantic import Field
 
-from runners.data.examples import MISSING, RawFeatures, Table
+from runners.data.examples import MISSING, FeatureTable, RawFeatures
 from runners.data.formats import read_source
 from runners.data.layout import Layout, ReadOptions, Saved
 from runners.tasks.classification.column_encoding import (
@@ -37,7 +37,7 @@ class Preprocessing(Saved):
 
     @classmethod
     def fit(cls, train: RawFeatures, layout: Layout, labelling: Labelling) -> Self:
-        if isinstance(train, Table):
+        if isinstance(train, FeatureTable):
             columns = fit_columns(train)
             inputs = sum(column.width for column in columns)
             return cls(layout=layout, labelling=labelling, input_shape=(inputs,), columns=columns)
@@ -45,7 +45,7 @@ class Preprocessing(Saved):
         return cls(layout=layout, labelling=labelling, input_shape=train.shape[1:], channel_mean=mean, channel_std=std)
 
     def apply(self, raw: RawFeatures) -> Features:
-        if isinstance(raw, Table):
+        if isinstance(raw, FeatureTable):
             return encode_table(raw, self.columns)
         return raw if isinstance(raw, np.ndarray) else tame(raw)
 
@@ -91,7 +91,7 @@ def read_for_prediction(path: Path, preprocessing: Preprocessing) -> NewRows:
             notes.append("labels are not used, as the subfolders are not named after the training classes")
         else:
             labels = labelling.apply(str(path), rows.classes, notes)
-    if isinstance(rows.features, Table):
+    if isinstance(rows.features, FeatureTable):
         notes += describe_strange_levels(rows.features, preprocessing.columns)
     names = None if rows.file_names is None else rows.file_names.tolist()
     return NewRows(preprocessing.apply(rows.features), labels, names, notes)

@@ -68,9 +68,9 @@ def _read(options: MultilabelData, seed: int, notes: list[str]) -> tuple[SparseS
         require_memory(size, f"[data]: {rows:,} rows with {labels:,} labels", "lower data.rows or data.labels")
         train, test = generate(rows, max(1, rows // ROWS_A_TEST_ROW), features, labels, seed)
         return train, test, SparseLayout(features=features, labels=labels)
-    whole = read_sparse(options.path)
+    whole = read_sparse(options.path, encoding=options.encoding)
     if options.test_path is not None:
-        held_out = read_sparse(options.test_path, like=whole.layout)
+        held_out = read_sparse(options.test_path, like=whole.layout, encoding=options.encoding)
         first_is_known = bool((whole.features.indices == 0).any())
         notes += describe_misfit(options.test_path.name, held_out.features, held_out.dropped, first_is_known)
         return SparseSplit(whole.features, whole.labels), SparseSplit(held_out.features, held_out.labels), whole.layout

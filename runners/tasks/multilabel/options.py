@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from netsim.options import ExistingPath, Options
+from netsim.options import Encoding, ExistingPath, Options
 
 GENERATED = {"name": "synthetic", "rows": 20_000, "features": 20_000, "labels": 2000, "transform": "tfidf"}
 
@@ -27,6 +27,8 @@ class MultilabelData(Options):
     """Training rows in the Extreme Classification Repository's or LIBSVM's format, or a SciPy .npz."""
     test_path: ExistingPath | None = None
     """Test rows. Without it, a random fifth of the rows of `path`."""
+    encoding: Encoding | None = None
+    """That of a text file which is not UTF-8, UTF-16 or UTF-32. Rows are ASCII, so it is seldom needed."""
     transform: Literal["none", "tfidf", "unit"] = "none"
     """`tfidf` turns counts into (1 + ln tf) ln(N / df) and then does as `unit`, which gives each row length 1.
     For generated data the default is `tfidf`."""

@@ -65,6 +65,15 @@ def test_a_unit_may_stand_in_the_header_and_a_cell_may_be_empty(file):
     assert "not read: cost" in read.notes[1]
 
 
+def test_names_are_read_in_the_given_encoding(file):
+    path = file("Łódź Gdańsk\n".encode("cp1250"))
+    mixing = TOPOLOGIES["file"](path=path, encoding="cp1250").mixing(seed=0)
+    assert dict(mixing.graph.nodes(data="name")) == {0: "Łódź", 1: "Gdańsk"}
+    assert "was read as cp1252" in read_graph(path).notes[0]
+    with pytest.raises(ValidationError, match="no encoding is called 'zip'"):
+        TOPOLOGIES["file"](path=path, encoding="zip")
+
+
 def test_graphml_defaults_apply(file):
     key = '<key id="l" for="edge" attr.name="latency" attr.type="string"><default>3 ms</default></key>'
     assert read_graph(file(GRAPHML.format(key + PAIR))).graph.edges[0, 1] == {"latency": 0.003}

@@ -16,8 +16,8 @@ import pytest
 from torchvision import datasets
 
 from netsim.errors import InputError
-from runners.data import fashion_mnist
-from runners.data.download import fetch_once
+from runners.data import known_sets
+from runners.data.known_sets import fetch_once
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -34,7 +34,7 @@ def store(file, content):
 
 @pytest.fixture(autouse=True)
 def no_installed_copy(tmp_path, monkeypatch):
-    monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", tmp_path / "absent")
+    monkeypatch.setattr(known_sets, "DEBIAN_FOLDER", tmp_path / "absent")
 
 
 @pytest.fixture

@@ -97,13 +97,23 @@ def test_bad_text_is_refused_with_file_and_line(write, content, message):
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 def test_a_truncated_archive_is_refused(write, compress):
     archive = compress("".join(f"1 {index}:1\n" for index in range(5000)).encode())
-    with pytest.raises(InputError, match=r"rows.txt, line \d+: the archive is truncated"):
+    with pytest.raises(InputError, match=r"rows\.txt: the archive is truncated"):
         read_sparse(write(archive[: len(archive) // 2]))
 
 
 @pytest.mark.parametrize("content", ["a,b\n1,2\n", "1 2 3\n4 5 6\n", "t,y\n12:30,1\n", "2024-01-01 12:30\n", ""])
 def test_tables_are_not_taken_for_sparse_text(write, content):
     assert not looks_like_sparse_text(write(content))
+
+
+@pytest.mark.parametrize(("name", "pack"), [("rows.gz", bytes), ("rows.bz2", gzip.compress), ("rows", lzma.compress)])
+def test_the_contents_and_not_the_name_say_how_a_file_is_packed(tmp_path, name, pack):
+    (tmp_path / name).write_bytes(pack(CLEAN.encode()))
+    assert np.array_equal(read_sparse(tmp_path / name).features.toarray(), FEATURES)
+
+
+def test_a_given_encoding_is_used(write):
+    assert np.array_equal(read_sparse(write(CLEAN.encode("cp500")), encoding="cp500").features.toarray(), FEATURES)
 
 
 def test_the_header_decides_whether_a_blank_line_is_a_row(write):

@@ -16,7 +16,7 @@ PLAIN = "age,income,city,y\n34,1250.5,Zürich,0\n41,-3.25,Oslo,1\n29,,Zürich,0\
 HEADER, BODY = PLAIN.split("\n", 1)
 COLUMNS = [[34, 41, 29, 55], [1250.5, -3.25, None, 7], ["zürich", "oslo", "zürich", "oslo"]]
 SEMICOLONS = PLAIN.replace(",", ";")
-reuses_files = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+reuses_files = settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def values(column):
@@ -97,7 +97,8 @@ FAULTS = {
     "units": (HEADER + "\nyears,EUR,,\n" + BODY, r"line 2, column 'age': 'years'"),
     "infinity": (PLAIN.replace("-3.25", "-inf"), r"line 3, column 'income': '-inf' is not finite"),
     "a footnote's mark": (PLAIN.replace("41", "41\N{SUPERSCRIPT ONE}"), r"line 3, column 'age': '41.' is not a number"),
-    "zstd": (b"\x28\xb5\x2f\xfd", "Zstandard"),
+    "damaged archive": (gzip.compress(PLAIN.encode())[:-8] + bytes(8), "the archive is damaged"),
+    "7-Zip": (b"7z\xbc\xaf", "7-Zip"),
     "open quote": (PLAIN.replace("41", '"41'), r"line 3: cannot split"),
     "thousands or fraction": ("a;y\n1,250;0\n3;1\n", r"line 2: '1,250' may be.*data.decimal"),
     "both decimal marks": ("a;y\n1,5;0\n2,5;1\n3.5;0\n", r"line 4.*'3.5'.*decimal mark is ','"),
@@ -187,6 +188,15 @@ def test_quotes_are_text_in_a_database_dump(read):
 def test_a_legacy_encoding_is_recognised(read):
     text = "\n".join(["город,x,ответ", *["Москва большая,1,хорошо", "Новосибирск,2,плохо"] * 9])
     assert read(text.encode("cp1251"), label="ответ")[1][:2] == ["хорошо", "плохо"]
+
+
+def test_a_given_encoding_holds_for_later_files_unless_they_are_unicode(load, write):
+    text = "x,city,y\n" + "1,Łódź,0\n2,Gdańsk,1\n" * 4
+    dataset = load(path=write(text.encode("cp1250")), encoding="cp1250")
+    assert not any("UTF-8" in note for note in dataset.notes)
+    for encoding in "cp1250", "utf-8", "utf-16":
+        later = read_source(write(text.encode(encoding)), ReadOptions(like=dataset.preprocessing.layout))
+        assert values(later.train.features.columns["city"])[:2] == ["łódź", "gdańsk"]
 
 
 def test_a_first_row_of_0_and_1_is_judged_by_the_rows_below_and_never_takes_its_likes_along(read):

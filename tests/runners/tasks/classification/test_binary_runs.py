@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 from netsim import InputError
 from runners import predict
-from runners.data.fashion_mnist import DEBIAN_FOLDER
+from runners.data.known_sets import DEBIAN_FOLDER
 from runners.storage.results import RunFolder
 from runners.tasks.classification.inputs import crop_and_flip
 from runners.tasks.devices import DeviceRequest

@@ -6,7 +6,7 @@ from scipy.sparse import issparse
 from sklearn.datasets import load_digits
 
 from netsim.errors import InputError
-from runners.data.examples import Categories, Table
+from runners.data.examples import Categories, FeatureTable
 from runners.tasks.classification import column_encoding
 from runners.tasks.classification.column_encoding import encode_table, fit_columns
 from runners.tasks.classification.preprocessing import Preprocessing, read_for_prediction
@@ -15,8 +15,8 @@ TRAIN = "id,size,colour,y\n1,1.5,red,0\n2,,blue,1\n3,4,red,0\n4,9,blue,0\n5,2,pi
 
 
 def encoded(train, new=None):
-    columns = fit_columns(Table({"x": train}))
-    return encode_table(Table({"x": train if new is None else new}), columns)
+    columns = fit_columns(FeatureTable({"x": train}))
+    return encode_table(FeatureTable({"x": train if new is None else new}), columns)
 
 
 @pytest.fixture

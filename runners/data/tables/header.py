@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from netsim.delimited import CsvRecord, Delimited, usual_width
 from netsim.errors import InputError
 from runners.data.examples import canonical, listing
 from runners.data.layout import ReadOptions, TableLayout
-from runners.data.tables.delimited import Delimited, Record, usual_width
-from runners.data.tables.numerals import is_gap, is_number, parse_number
+from runners.data.tables.cells import is_gap, is_number, parse_number
 
 HEAD_RECORDS = 50
 # A row of 0, 1, 2, ... that is this long is no row of data.
@@ -16,12 +16,12 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Frame:
+class RawTable:
     header: list[str] | None
-    rows: list[Record]
+    rows: list[CsvRecord]
 
 
-def find_table(text: Delimited, records: list[Record], options: ReadOptions, notes: list[str]) -> Frame:
+def find_table(text: Delimited, records: list[CsvRecord], options: ReadOptions, notes: list[str]) -> RawTable:
     filled = [record for record in records if not record.blank]
     if not filled:
         raise InputError(f"{text.path} is empty; is it the right file, and whole?")
@@ -52,7 +52,7 @@ def find_table(text: Delimited, records: list[Record], options: ReadOptions, not
     if header and has_row_names(text, rows, len(header)):
         header, first = ["", *header], first._replace(fields=first.fields + 1)
     check_widths(text, rows, first if header else None)
-    return Frame(header, rows)
+    return RawTable(header, rows)
 
 
 def count_title_rows(head: list[list[str]], width: int, options: ReadOptions) -> int:
@@ -151,7 +151,7 @@ def counts_from_zero(first: list[str], below: list[list[str]]) -> bool:
     return len(below) >= 10 and (is_no_label or has_fractions)
 
 
-def has_row_names(text: Delimited, rows: list[Record], names: int) -> bool:
+def has_row_names(text: Delimited, rows: list[CsvRecord], names: int) -> bool:
     """R's write.table, and pandas between spaces, start each row with its number and give that column no name."""
     if len(rows) < 2 or any(row.fields != names + 1 for row in rows[:HEAD_RECORDS]):
         return False
@@ -161,13 +161,13 @@ def has_row_names(text: Delimited, rows: list[Record], names: int) -> bool:
     return any(cells[-1] for cells in head) and [cells[0] for cells in head] in (numbers[1:], numbers[:-1])
 
 
-def is_total_row(text: Delimited, rows: list[Record]) -> bool:
+def is_total_row(text: Delimited, rows: list[CsvRecord]) -> bool:
     word = next(cell for cell in text.cells(rows[-1]) if cell)
     is_total = len(rows) > 2 and TOTAL.fullmatch(word) is not None
     return is_total and not any(word in text.lines[row.start] for row in rows[:-1])
 
 
-def check_widths(text: Delimited, rows: list[Record], header: Record | None) -> None:
+def check_widths(text: Delimited, rows: list[CsvRecord], header: CsvRecord | None) -> None:
     """Rows must all be as wide as each other. Only empty fields at the end may set the header apart."""
     widths = [row.fields for row in rows]
     width = header.fields if header and header.fields in widths else usual_width(widths)

@@ -1,19 +1,15 @@
-"""Splits lines into records of fields. Each record keeps its line number, for messages."""
+"""Splits lines into cells, for tables, edge lists and matrices. Each record keeps its line number, for messages."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from netsim.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # In order of preference: a comma may be a decimal mark, and a semicolon is seldom anything but a separator.
 SEPARATORS = "\t;|,"
@@ -24,7 +20,7 @@ MAX_FIELD_CHARACTERS = 10_000_000
 csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     start: int
     stop: int
     """The record is lines[start:stop]: more than one where a quoted field holds a line break."""
@@ -46,12 +42,12 @@ class Delimited:
     def parse(self, lines: Iterable[str], strict: bool = False) -> Any:
         return csv.reader(lines, delimiter=self.separator, quoting=self.quoting, skipinitialspace=True, strict=strict)
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[CsvRecord]:
         reader, start = self.parse(self.lines, strict=True), 0
         try:
             for cells in reader:
                 if cells:
-                    yield Record(start, reader.line_num, len(cells), not any(map(str.strip, cells)))
+                    yield CsvRecord(start, reader.line_num, len(cells), not any(map(str.strip, cells)))
                 start = reader.line_num
         except csv.Error as error:
             cause = str(error).replace(f"({MAX_FIELD_CHARACTERS})", f"of {MAX_FIELD_CHARACTERS:,} characters")
@@ -60,34 +56,12 @@ class Delimited:
                 'close each quote just before a separator, and write a quote inside quotes as ""'
             ) from None
 
-    def cells(self, record: Record) -> list[str]:
+    def cells(self, record: CsvRecord) -> list[str]:
         lines = (line + "\n" for line in self.lines[record.start : record.stop])
         return [cell.strip() for cell in next(self.parse(lines))]
 
-    def frame(self, rows: list[Record], as_text: Collection[int], decimal: str) -> "pd.DataFrame":
-        """The rows' columns, by number from 0. Those that pandas cannot take for numbers stay text."""
-        import pandas as pd
 
-        lines = itertools.chain.from_iterable(self.lines[row.start : row.stop] for row in rows)
-        columns = range(rows[0].fields)
-        gaps = ["", "NA", "NaN", "nan", "?"]
-        return pd.read_csv(
-            io.BytesIO("\n".join(itertools.chain(lines, [""])).encode()),
-            sep=self.separator,
-            quoting=self.quoting,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            header=None,
-            names=columns,
-            dtype=dict.fromkeys(as_text, object),
-            keep_default_na=False,
-            na_values={column: [""] if column in as_text else gaps for column in columns},
-            decimal=decimal,
-            low_memory=False,  # or each chunk of rows would get a type of its own
-        )
-
-
-def split(path: Path, lines: list[str]) -> tuple[Delimited, list[Record]]:
+def split(path: Path, lines: list[str]) -> tuple[Delimited, list[CsvRecord]]:
     """Find the separator and the records. Empty lines, comments and code fences are not records."""
     separator = find_separator(lines)
     if separator == SPACES:
@@ -107,7 +81,7 @@ def split(path: Path, lines: list[str]) -> tuple[Delimited, list[Record]]:
     return text, [record for record in records if record.fields == width or not is_remark(lines[record.start])]
 
 
-def joins_whole_rows(record: Record, lines: list[str]) -> bool:
+def joins_whole_rows(record: CsvRecord, lines: list[str]) -> bool:
     """Whether a quote that starts one row's text and one that ends a later row's have made one record of them."""
     spanned = lines[record.start : record.stop]
     return len(spanned) > 1 and record.fields > 1 and all(line.count("\t") == record.fields - 1 for line in spanned)
@@ -135,3 +109,25 @@ def find_separator(lines: list[str]) -> str:
     if sum(best in line for line in unquoted) >= len(unquoted) / 2:
         return best
     return SPACES if all(len(line.split()) > 1 for line in unquoted[-3:]) else best
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def split_lines(path: Path, lines: dict[int, str]) -> list[Line]:
+    """Each of the numbered lines by itself, without empty cells at its end. Lines may differ in their width."""
+    separator = find_separator(list(lines.values()))
+    if separator == SPACES or not any(separator in line for line in lines.values()):
+        separator, lines = SPACES, {number: " ".join(line.split()) for number, line in lines.items()}
+    text, rows = Delimited(path, [], separator), []
+    for number, line in lines.items():
+        try:
+            cells = [cell.strip() for cell in next(text.parse([line]))]
+        except csv.Error as error:
+            raise InputError(f"{path}, line {number}: cannot be split into cells ({error})") from None
+        while cells and not cells[-1]:
+            cells.pop()
+        rows.append(Line(number, cells))
+    return rows
