@@ -124,7 +124,7 @@ def split_lines(path: Path, lines: dict[int, str]) -> list[Line]:
     text, rows = Delimited(path, [], separator), []
     for number, line in lines.items():
         try:
-            cells = [cell.strip() for cell in next(text.parse([line]))]
+            cells = [cell.strip() for cell in next(text.parse([line], strict=separator == SPACES))]
         except csv.Error as error:
             raise InputError(f"{path}, line {number}: cannot be split into cells ({error})") from None
         while cells and not cells[-1]:
