@@ -17,7 +17,7 @@ from runners.data.examples import (
     listing,
 )
 from runners.data.files import open_arrays
-from runners.data.layout import ImageLayout, Layout, ReadOptions, TableLayout
+from runners.data.layout import DataLayout, ImageLayout, ReadOptions, TableLayout
 from runners.data.pixels import channels_first, fit_images, to_bytes, unusual_range
 
 # For each part, the names of its features and of its labels.
@@ -113,7 +113,7 @@ def choose_layout(where: str, array: np.ndarray, image_size: int | None) -> Tabl
     return ImageLayout(shape=shape, rescaled=image_size is not None, value_range=value_range)
 
 
-def fit_array(where: str, array: np.ndarray, layout: Layout) -> FeatureTable | np.ndarray:
+def fit_array(where: str, array: np.ndarray, layout: DataLayout) -> FeatureTable | np.ndarray:
     if isinstance(layout, ImageLayout):
         return as_images(where, array, layout)
     if isinstance(layout, TableLayout) and "category" not in layout.features.values():

@@ -11,7 +11,7 @@ import numpy as np
 
 from netsim.errors import InputError
 from netsim.memory import require_memory
-from runners.data.layout import Layout
+from runners.data.layout import DataLayout
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -135,7 +135,7 @@ class Examples:
 class Source:
     """All that a file, a folder or a known set holds."""
 
-    layout: Layout
+    layout: DataLayout
     train: Examples
     test: Examples | None = None
     notes: list[str] = field(default_factory=list)

@@ -47,7 +47,7 @@ class LibsvmLayout(Saved):
     dense: bool
 
 
-Layout = Annotated[TableLayout | ImageLayout | LibsvmLayout, Field(discriminator="kind")]
+DataLayout = Annotated[TableLayout | ImageLayout | LibsvmLayout, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     image_size: int | None = None
-    like: Layout | None = None
+    like: DataLayout | None = None
     """The training file's layout, when this is a later file."""
     predicting: bool = False
     """Labels are optional, and no row may be left out."""

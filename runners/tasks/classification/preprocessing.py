@@ -9,7 +9,7 @@ from pydantic import Field
 
 from runners.data.examples import MISSING, FeatureTable, RawFeatures
 from runners.data.formats import read_source
-from runners.data.layout import Layout, ReadOptions, Saved
+from runners.data.layout import DataLayout, ReadOptions, Saved
 from runners.tasks.classification.column_encoding import (
     ColumnEncoding,
     describe_strange_levels,
@@ -26,7 +26,7 @@ Features: TypeAlias = "np.ndarray | csr_matrix"
 
 
 class Preprocessing(Saved):
-    layout: Layout
+    layout: DataLayout
     labelling: Labelling
     input_shape: tuple[int, ...]
     """Of one row: (inputs,), or (channels, height, width)."""
@@ -36,7 +36,7 @@ class Preprocessing(Saved):
     """Of images, in units of 0 to 255. They are applied to each batch, so that the data stay bytes."""
 
     @classmethod
-    def fit(cls, train: RawFeatures, layout: Layout, labelling: Labelling) -> Self:
+    def fit(cls, train: RawFeatures, layout: DataLayout, labelling: Labelling) -> Self:
         if isinstance(train, FeatureTable):
             columns = fit_columns(train)
             inputs = sum(column.width for column in columns)
