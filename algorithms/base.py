@@ -4,17 +4,13 @@ One algorithm object serves all nodes, so whatever a node remembers is in its st
 state and leaves the old one unchanged.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
+from algorithms.annotations import Mixing
 from netsim import Communicator, InputError
 from netsim.faults import Fault
 from netsim.options import Choice
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing
 
 Direction: TypeAlias = Literal["min", "max"]
 FALLING_WORDS = {"loss", "error", "err", "mse", "rmse", "mae", "perplexity", "distance", "norm", "gap", "residual"}

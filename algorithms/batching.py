@@ -4,16 +4,12 @@ A node's call is queued as its computation starts, and the queue is run when the
 takes the simulated time that it would alone, and all that compute at that moment are served together.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from algorithms.annotations import Tensor
 from netsim import Communicator
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 T = TypeVar("T")
 

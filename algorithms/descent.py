@@ -11,11 +11,9 @@ A method subclasses `Descent` and writes `step`, as algorithms/dsgd.py does. One
         return Tracking(**vars(state), tracker=0 * state.x)
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
@@ -27,12 +25,10 @@ from pydantic import (
     model_validator,
 )
 
+from algorithms.annotations import Tensor
 from algorithms.base import Algorithm
 from algorithms.tasks import Buffers, DifferentiableTask
 from netsim import Communicator
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Share = Annotated[float, Field(gt=0, le=1)]
 # Far beyond any use, and small enough to be a float32.

@@ -1,18 +1,14 @@
 """What a method for very many labels supplies: how the nodes train, and its own type of model."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from algorithms.annotations import csr_matrix
 from algorithms.base import Algorithm
 from algorithms.tasks import Task
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 
 class LabelModel(ABC):

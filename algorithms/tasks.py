@@ -4,21 +4,17 @@ Algorithms use only the methods of the tensors that a task hands them. They neve
 options can be checked without waiting for it.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from algorithms.annotations import Tensor
 from algorithms.batching import Batcher
 from netsim import Communicator
 from netsim.seeding import random_stream
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Buffers: TypeAlias = "tuple[Tensor, ...]"
 

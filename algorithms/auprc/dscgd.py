@@ -1,19 +1,13 @@
 """Decentralized stochastic compositional gradient descent, which keeps one rank estimate for a whole node."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.auprc.method import ApMethod, ApState
 from algorithms.descent import Share
 from algorithms.tasks import BinaryTask
 from netsim import Communicator, gossip
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 @dataclass(frozen=True)

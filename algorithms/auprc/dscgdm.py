@@ -1,22 +1,18 @@
 """Gao, Duan, Zhan and Wu: "Decentralized Stochastic Compositional Gradient Descent for AUPRC Maximization"."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from pydantic import PositiveInt
 
+from algorithms.annotations import Tensor
 from algorithms.auprc.method import ApMethod, ApState
 from algorithms.auprc.objective import constant
 from algorithms.batching import Batcher
 from algorithms.descent import Share
 from algorithms.tasks import BinaryTask
 from netsim import Communicator, gossip
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class DecayingRanks(ApMethod):

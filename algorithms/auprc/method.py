@@ -1,22 +1,18 @@
 """The stochastic gradient that all average-precision methods share. Each supplies its estimate of the ranks."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar, cast
+from typing import ClassVar, Literal, TypeVar, cast
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from algorithms.annotations import Tensor
 from algorithms.auprc.objective import SURROGATES, SmoothRanks, Surrogate, constant, exact_gradient
 from algorithms.batching import Batcher
 from algorithms.descent import Descent, Rate, State
 from algorithms.tasks import Batch, BinaryTask, cross_entropy_gradient
 from netsim import Communicator
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 SGD_WARMUP_LR = 0.1
 

@@ -9,15 +9,12 @@ The sum always holds i's own term, with weight 1. Left to the sample, that term 
 rank of a well-placed positive is then near 0, and dividing by it gives NaN.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from algorithms.annotations import Tensor
 
 SMALLEST_RANK = 1e-6
 PAIRS_AT_ONCE = 2**22

@@ -1,19 +1,13 @@
 """SLATE as its authors' program (github.com/xidongwu/D-AUPRC) steps and mixes, without gradient tracking."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.auprc.method import ApMethod, ApState
 from algorithms.descent import Share
 from algorithms.tasks import BinaryTask
 from netsim import Communicator, InputError, gossip
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 class BatchRanks(ApMethod):

@@ -1,22 +1,16 @@
 """The single-machine methods, parallelised by averaging all nodes' gradients. They ignore the mixing weights."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.auprc.dscgdm import DecayingRanks
 from algorithms.auprc.method import ApMethod, ApState
 from algorithms.descent import Share
 from algorithms.tasks import BinaryTask
 from netsim import Communicator, all_reduce
 from netsim.collectives import all_reduce_bytes
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 class Centralized(ApMethod):

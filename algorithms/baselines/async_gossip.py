@@ -5,19 +5,13 @@ A node sends a neighbour one model to begin with, and then one for each that it 
 than two, however slow it or the neighbour is.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, InputError
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,14 @@
 """Yuan, Ying, Zhao and Sayed: "Exact Diffusion for Distributed Optimization and Learning, Part I", 2018."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import field_validator
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, gossip
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 @dataclass(frozen=True)

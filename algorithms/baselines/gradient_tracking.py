@@ -1,19 +1,13 @@
 """Di Lorenzo and Scutari: "NEXT: In-Network Nonconvex Optimization", 2016; Nedic, Olshevsky and Shi: "Achieving
 Geometric Convergence for Distributed Optimization over Time-Varying Graphs", 2017."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, gossip
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,14 @@
 """Stich: "Local SGD Converges Fast and Communicates Little", ICLR 2019."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 
+from algorithms.annotations import Mixing
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, all_reduce
 from netsim.collectives import all_reduce_bytes
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing
 
 
 class LocalSgd(Descent):

@@ -5,20 +5,16 @@ Hadjicostis and Dominguez-Garcia: "Distributed Algorithms for Consensus and Coor
 Packet-Dropping Communication Links", 2011.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from algorithms.annotations import Mixing
 from algorithms.base import Algorithm
 from algorithms.consensus import Averaging
 from algorithms.tasks import Task
 from netsim import Communicator, InputError
 from netsim.payloads import Array
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing
 
 WEIGHT_BYTES = 8
 Mass: TypeAlias = tuple[Array, float]

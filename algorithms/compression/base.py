@@ -14,10 +14,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from algorithms.annotations import Mixing
 from algorithms.descent import Share
 from algorithms.tasks import Task
 from netsim import Communicator, InputError
@@ -27,9 +28,6 @@ from netsim.options import Choice
 from netsim.payloads import Array, Payload, is_tensor, join_parts, parts_of
 from netsim.seeding import random_stream
 from netsim.views import View
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing
 
 Code: TypeAlias = tuple[np.ndarray, ...]
 """The arrays that cross the network."""

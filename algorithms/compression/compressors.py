@@ -1,19 +1,13 @@
 """Sparsifiers keep some of the values, and take the rest for zero. Quantisers keep every value, in fewer bits."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from pydantic import Field
 
+from algorithms.annotations import Mixing
 from algorithms.compression.base import Code, Compressor, SharedStream
 from algorithms.descent import Share
 from netsim import InputError
 from netsim.faults import Faults
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
 

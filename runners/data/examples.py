@@ -5,16 +5,14 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from algorithms.annotations import csr_matrix
 from netsim.errors import InputError
 from netsim.memory import require_memory
 from runners.data.layout import DataLayout
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 MISSING = -1
 MAX_COLUMNS = 1_000_000

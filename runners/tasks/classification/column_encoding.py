@@ -1,16 +1,14 @@
 """Turns a table's columns into inputs of about unit size, whatever their scales, tails and gaps."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
+from algorithms.annotations import csr_matrix
 from netsim.memory import require_memory
 from runners.data.examples import MISSING, Categories, FeatureTable, listing
 from runners.data.layout import Saved
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 LINEAR_SPREADS = 4.0
 LEAST_STD = 0.1

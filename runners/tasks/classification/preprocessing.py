@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 import numpy as np
 from pydantic import Field
 
+from algorithms.annotations import csr_matrix
 from runners.data.examples import MISSING, FeatureTable, RawFeatures
 from runners.data.formats import read_source
 from runners.data.layout import DataLayout, ReadOptions, Saved
@@ -17,9 +18,6 @@ from runners.tasks.classification.column_encoding import (
     fit_columns,
 )
 from runners.tasks.classification.labelling import Labelling
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
 
 Features: TypeAlias = "np.ndarray | csr_matrix"
 """Finished float32 rows x inputs, dense or CSR; or raw images, as uint8 N x C x H x W."""

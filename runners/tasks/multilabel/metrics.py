@@ -3,16 +3,10 @@
 `truth` is the rows x labels indicator matrix. A row with no label counts, and scores zero.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
-
+from algorithms.annotations import csr_matrix
 
 RANKS = 1, 3, 5
 
