@@ -1,4 +1,13 @@
-"""The largest graphs that are built. Anything larger is refused before it takes time or memory."""
+"""The largest graphs that are built, and this process's cores and memory. What cannot fit is refused, not killed."""
+
+import os
+import re
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from netsim.errors import InputError
 
 MAX_NODES = 65_536
 MAX_EDGES = 1_000_000
@@ -10,3 +19,51 @@ MAX_GRAPH_FILE_BYTES = 200_000_000
 MAX_XML_DEPTH = 100
 # How far from 1 a mixing matrix's sums may lie. Wide enough for a matrix that was saved in single precision.
 SUM_TOLERANCE = 1e-5
+OWN_PROCESS = Path("/proc/self")
+CGROUPS = Path("/sys/fs/cgroup")
+# By the controllers that a line of /proc/self/cgroup names: none in version 2.
+CGROUP_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+PROCESS_CAPS = {"ulimit -v": (resource.RLIMIT_AS, "VmSize"), "ulimit -d": (resource.RLIMIT_DATA, "VmData")}
+
+
+def usable_cores() -> set[int]:
+    """A scheduler or `taskset` may have narrowed them."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def require_memory(size: float, what: str, mend: str) -> None:
+    room, setter = min(_rooms())
+    if size > room:
+        raise InputError(
+            f"{what} would take {size / 1e9:,.2f} GB of memory or more, and {setter} leaves "
+            f"{max(room, 0) / 1e9:,.2f} GB; {mend}"
+        )
+
+
+def _rooms() -> Iterator[tuple[int, str]]:
+    """What each cap leaves. Other processes' use is not counted, so that the answer is the same at each try."""
+    used = {name: 1024 * int(kb) for name, kb in re.findall(r"(Vm\w+):\s*(\d+) kB", _text(OWN_PROCESS / "status"))}
+    resident = used.get("VmRSS", 0)
+    yield os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") - resident, "this machine"
+    for cap in _cgroup_caps():
+        yield cap - resident, "the job's or container's limit"
+    for setter, (kind, counter) in PROCESS_CAPS.items():
+        if (cap := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield cap - used.get(counter, 0), setter
+
+
+def _cgroup_caps() -> Iterator[int]:
+    """Of the process's group and of all above it: Slurm caps the job, and runs tasks in groups below that."""
+    for controllers, group in re.findall(r"^\d+:([^:]*):/(.*)$", _text(OWN_PROCESS / "cgroup"), re.MULTILINE):
+        if controllers in CGROUP_FILES:
+            for folder in Path(group), *Path(group).parents:
+                if (cap := _text(CGROUPS / controllers / folder / CGROUP_FILES[controllers]).strip()).isdigit():
+                    yield int(cap)
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(errors="replace")
+    return ""

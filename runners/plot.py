@@ -1,11 +1,8 @@
 """Draw figures, tables and a report from the folders of runs, or from that of a sweep."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from runners.cli.command import SUCCESS, add_output_option, command, new_parser
@@ -14,9 +11,6 @@ from runners.storage.results import RUN_FILES
 from runners.storage.saving import PICTURES, save_text, writing
 from runners.studies.study import Study, load_study
 from runners.studies.tables import as_latex, as_markdown, results_table
-
-if TYPE_CHECKING:
-    from runners.plotting.choosing import Chart
 
 TABLES = {".md": as_markdown, ".tex": as_latex}
 REPORT = ".html"
@@ -57,9 +51,15 @@ def plot_folders(
     if not study.summaries:
         raise InputError(f"{folders[0]} holds no finished run to plot")
     by = [study.key(name, "--by") for names in by for name in names.split(",")]
-    charts = [] if suffix in TABLES else _choose(study, x, y, by, just_one=suffix in PICTURES)
+    charts = []
+    if suffix not in TABLES:
+        # A table alone does not wait for matplotlib.
+        from runners.plotting.choosing import chosen_chart, sensible_charts
+        from runners.plotting.report import render_report
 
-    output = output or _default_folder(folders)
+        charts = [chosen_chart(study, x, y, by)] if x or y or suffix in PICTURES else sensible_charts(study, by)
+
+    output = output or (folders[0] / "figures" if len(folders) == 1 else new_folder("figures"))
     with writing(output):
         (output.parent if suffix else output).mkdir(parents=True, exist_ok=True)
     paths = [output]
@@ -72,7 +72,7 @@ def plot_folders(
             (charts[0] if suffix else by_name[path.stem]).draw(path)
         else:
             table_format = TABLES.get(path.suffix.lower())
-            text = table_format(results_table(study)) if table_format else _report(study, charts)
+            text = table_format(results_table(study)) if table_format else render_report(study, charts)
             save_text(path, text)
         yield path
 
@@ -87,22 +87,6 @@ def _select(study: Study, conditions: list[str]) -> Study:
     for key, labels in wanted.items():
         study = study.where(key, labels)
     return study
-
-
-def _choose(study: Study, x: str | None, y: str | None, by: list[str], just_one: bool) -> list[Chart]:
-    from runners.plotting.choosing import chosen_chart, sensible_charts
-
-    return [chosen_chart(study, x, y, by)] if x or y or just_one else sensible_charts(study, by)
-
-
-def _default_folder(folders: list[Path]) -> Path:
-    return folders[0] / "figures" if len(folders) == 1 else new_folder("figures")
-
-
-def _report(study: Study, charts: list[Chart]) -> str:
-    from runners.plotting.report import render_report
-
-    return render_report(study, charts)
 
 
 if __name__ == "__main__":

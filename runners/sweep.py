@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from netsim.cores import usable_cores
 from netsim.errors import InputError
+from netsim.limits import usable_cores
 from runners.cli import console
 from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, command, new_parser
 from runners.common.formatting import setting_label
@@ -61,7 +61,7 @@ def run_sweep(
     # Imported only now, so that bad input is answered at once.
     from runners.studies.study import load_study
     from runners.studies.tables import as_text, results_table
-    from runners.sweeps.checking import check_points
+    from runners.sweeps.jobs import check_points
 
     on_gpu = check_points(sweep, device)
     console.show_rows(

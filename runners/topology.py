@@ -13,7 +13,6 @@ from netsim.topologies import TOPOLOGIES
 from netsim.units import SIZE
 from runners.cli import console
 from runners.cli.command import SUCCESS, add_output_option, add_scenario_argument, add_set_option, command, new_parser
-from runners.forecasting.study import TopologyStudy
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
@@ -49,38 +48,29 @@ def main(argv: list[str] | None) -> int:
         check_picture_name(args.output)
     path = find_scenario(args.scenario)
     scenario = load_scenario(path, [*_as_overrides(args), *args.overrides])
-    study = TopologyStudy(scenario, _message_bytes(args.message_size, scenario), args.tolerance)
+    message_bytes = _message_bytes(args.message_size, scenario)
     subject = "ranking" if args.ranking else scenario.topology.name
     figure = args.output or Path("results", f"topology-{subject}-{scenario.topology.nodes}.png")
+
+    # Imported only now, so that bad input is answered at once.
+    from runners.forecasting.forecast import TopologyStudy, graph_rows, ranking_table
+    from runners.plotting.topology import draw_graph, draw_ranking
+
+    study = TopologyStudy(scenario, message_bytes, args.tolerance)
     if args.ranking:
-        _rank(study, figure)
+        with console.Progress() as progress:
+            results = study.rank(progress.show)
+        console.show_rows(setting := study.setting())
+        print(ranking_table(results), flush=True)
+        title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
+        draw_ranking(with_its_folder(figure), title, results)
     else:
-        _describe(study, figure, args.tolerance)
+        result = study.forecast()
+        console.show_rows({"topology": result.name, **study.setting(), **graph_rows(result)})
+        draw_graph(with_its_folder(figure), result, args.tolerance)
+    console.show_remarks(study.notes)
     console.show_rows({"figure": str(figure)})
     return SUCCESS
-
-
-def _describe(study: TopologyStudy, figure: Path, tolerance: float) -> None:
-    from runners.forecasting.forecast import graph_rows
-    from runners.plotting.topology import draw_graph
-
-    result = study.forecast()
-    console.show_rows({"topology": result.name, **study.setting(), **graph_rows(result)})
-    console.show_remarks(study.notes)
-    draw_graph(with_its_folder(figure), result, tolerance)
-
-
-def _rank(study: TopologyStudy, figure: Path) -> None:
-    from runners.forecasting.forecast import ranking_table
-    from runners.plotting.topology import draw_ranking
-
-    with console.Progress() as progress:
-        results = study.rank(progress.show)
-    console.show_rows(setting := study.setting())
-    print(ranking_table(results), flush=True)
-    console.show_remarks(study.notes)
-    title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
-    draw_ranking(with_its_folder(figure), title, results)
 
 
 def _as_overrides(args: argparse.Namespace) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netsim import memory
+from netsim import limits
 from netsim.errors import InputError
 from netsim.graph_files.graphs import read_graph
 from netsim.graph_files.matrices import read_matrix
@@ -21,7 +21,7 @@ from runners.data.layout import ReadOptions
 from runners.data.sparse_formats import read_sparse
 from runners.scenario.loading import load_scenario
 from runners.sweeps.definition import load_sweep
-from runners.tasks.classification.column_encoding import encode_table, fit_columns
+from runners.tasks.classification.preprocessing import encode_table, fit_columns
 from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Experiment
 from tests.support import ROOT
@@ -201,8 +201,8 @@ def test_a_cgroups_cap_counts_less_what_is_in_use(tmp_path, monkeypatch, members
     for name, text in (files | {"cgroup": membership, "status": "VmRSS:\t  500000 kB"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(memory, "OWN_PROCESS", tmp_path)
-    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
-    memory.require_memory(1.4e9, "this", "do less")
+    monkeypatch.setattr(limits, "OWN_PROCESS", tmp_path)
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    limits.require_memory(1.4e9, "this", "do less")
     with pytest.raises(InputError, match=r"this would take 1.50 GB .* job's or container's limit leaves 1.49 GB; do"):
-        memory.require_memory(1.5e9, "this", "do less")
+        limits.require_memory(1.5e9, "this", "do less")

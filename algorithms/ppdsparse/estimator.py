@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, column
 from algorithms.ppdsparse.problem import assemble_model
 from algorithms.ppdsparse.settings import PPDSparseSettings
 from algorithms.ppdsparse.solver import PPDSparseProblem
-from netsim.cores import usable_cores
 from netsim.errors import InputError
+from netsim.limits import usable_cores
 
 SCORES_AT_ONCE = 1 << 22
 DEFAULTS = PPDSparseSettings()

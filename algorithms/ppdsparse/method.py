@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from algorithms.multilabel import LabelModel, LabelTraining, MultilabelMethod
-from algorithms.ppdsparse.plan import LabelTask, Plan, deal
-from algorithms.ppdsparse.schedules import Schedule, restart_queue, start_schedule
+from algorithms.ppdsparse.schedules import LabelTask, Plan, Schedule, deal, restart_queue, start_schedule
 from algorithms.ppdsparse.settings import DiSMECSettings, PPDSparseSettings
 from netsim import Communicator, gather
 

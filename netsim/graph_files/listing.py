@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from netsim.delimited import SEPARATORS
 from netsim.errors import InputError
-from netsim.limits import MAX_EDGES, MAX_GRAPH_FILE_BYTES, MAX_NODES
-from netsim.memory import require_memory
+from netsim.limits import MAX_EDGES, MAX_GRAPH_FILE_BYTES, MAX_NODES, require_memory
 from netsim.text_files import decode, read_up_to
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}", re.ASCII)

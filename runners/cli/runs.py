@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -43,15 +43,12 @@ def status_of(result: RunResult) -> int:
 
 
 class ConsoleReporter(Reporter):
+    plan = staticmethod(console.show_rows)
+    remark = staticmethod(console.show_remarks)
+
     @cached_property
     def _progress(self) -> console.Progress:
         return console.Progress()
-
-    def plan(self, rows: Mapping[str, str]) -> None:
-        console.show_rows(rows)
-
-    def remark(self, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
-        console.show_remarks(notes, warnings)
 
     def training(self) -> AbstractContextManager[object]:
         return self._progress

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from runners.data.examples import (
     Categories,
     Examples,

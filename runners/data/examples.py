@@ -11,7 +11,7 @@ import numpy as np
 
 from algorithms.annotations import csr_matrix
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from runners.data.layout import DataLayout
 
 MISSING = -1

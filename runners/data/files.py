@@ -12,7 +12,7 @@ from tokenize import TokenError
 from typing import BinaryIO
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from netsim.text_files import BYTE_ORDER_MARK, decode
 
 FOREIGN_FORMATS = {

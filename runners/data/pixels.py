@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from runners.data.layout import ImageLayout
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from netsim.options import Options
 
 # Later stages allocate by these sizes, so a damaged header or index must not reach them.

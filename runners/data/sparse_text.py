@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from netsim.text_files import unicode_form
 from runners.data.examples import MISSING, Categories, Examples, FeatureTable, Source
 from runners.data.files import open_bytes, refuse_foreign

@@ -1,14 +1,16 @@
-"""What gossip on a graph costs, without running it at full size, and the tables that say so.
+"""What gossip costs on one graph or on all, without running it at full size, and the tables that say so.
 
 Consensus is reached when the distance from the mean has shrunk to a share, the tolerance, of what it was.
 """
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
+from pydantic import ValidationError
 from scipy.sparse.csgraph import shortest_path
 
 from netsim import Communicator
@@ -16,12 +18,18 @@ from netsim.backends.simulated import Simulation
 from netsim.collectives import GOSSIP
 from netsim.hardware.compute_model import Processor
 from netsim.seeding import random_stream
+from netsim.topologies import TOPOLOGIES, Topology
+from netsim.topologies.from_files import FromFile, GraphFromFile
 from netsim.topologies.mixing import Mixing
+from netsim.topologies.scheduled import Scheduled
 from netsim.topologies.spectrum import ROUNDING
 from runners.common.formatting import format_bytes, format_seconds
+from runners.scenario.schema import Scenario
 from runners.studies.forecasts import Decay, Forecast
 from runners.studies.tables import ResultsTable, as_text
 
+# Timing a graph takes one simulated period at least, and a ranking should not wait minutes for one.
+MOST_MESSAGES_RANKED = 300_000
 # Budgets that keep a forecast short on large graphs.
 MOST_MULTIPLICATIONS = 10**9
 MOST_MESSAGES = 4000
@@ -30,6 +38,81 @@ MOST_NODES_FOR_DIAMETER = 2048
 PROBES = 128
 # The decay has settled when its rate is this near to the spectrum's, relatively.
 SETTLED = 0.002
+
+
+class TopologyStudy:
+    def __init__(self, scenario: Scenario, message_bytes: int, tolerance: float) -> None:
+        self._scenario = scenario
+        self._message_bytes = message_bytes
+        self._tolerance = tolerance
+        self._notes: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(self._notes))
+
+    def forecast(self) -> Forecast:
+        topology = self._scenario.topology
+        mixing = topology.mixing(self._scenario.seed)
+        self._notes += mixing.notes
+        return self._forecast(topology, mixing)
+
+    def rank(self, advance: Callable[[int, int, str], None]) -> list[Forecast]:
+        """`advance` hears how many of how many are done, and which is next."""
+        results, candidates = [], list(self._candidates())
+        for done, topology in enumerate(candidates):
+            advance(done, len(candidates), topology.name)
+            mixing = topology.mixing(self._scenario.seed)
+            if mixing.messages_per_round * mixing.period > MOST_MESSAGES_RANKED:
+                self._notes.append(f"{topology.name} is left out, being slow to time; try --kind {topology.name}")
+            else:
+                results.append(self._forecast(topology, mixing))
+        # Times that differ only by rounding tie, and the cheaper graph goes first.
+        results.sort(key=lambda result: (float(f"{result.seconds:.9g}"), result.bytes))
+        network = self._scenario.network
+        if network.fabric == "topology" and network.uplink is None:
+            self._notes.append("each edge has a link of its own, which favours dense graphs; set network.uplink")
+        return results
+
+    def _candidates(self) -> Iterator[Topology]:
+        """The scenario's own topology, and every other kind with its defaults and the scenario's weights."""
+        own = self._scenario.topology
+        for kind in TOPOLOGIES.values():
+            if kind is type(own):
+                yield own
+            elif not issubclass(kind, FromFile):
+                weights = {} if issubclass(kind, Scheduled) else {"weights": own.weights}
+                try:
+                    yield kind(nodes=own.nodes, **weights)
+                except ValidationError as error:
+                    self._notes.append(
+                        f"{kind.name} is left out: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
+                    )
+
+    def _forecast(self, topology: Topology, mixing: Mixing) -> Forecast:
+
+        seed = self._scenario.seed
+        network = self._scenario.network.graph(mixing, seed)
+        self._notes += network.graph["notes"]
+        processors = self._scenario.compute.processors(mixing.size, seed)
+        name = topology.path.name if isinstance(topology, FromFile) else topology.name
+        return forecast(name, mixing, network, processors, self._message_bytes, self._tolerance)
+
+    def setting(self) -> dict[str, str]:
+        network = self._scenario.network.model_dump(mode="json", exclude_none=True)
+        fabric = "a link for each edge" if network["fabric"] == "topology" else Path(network["fabric"]).name
+        limits = [f"{key} {network[key]}" for key in ("uplink", "downlink") if key in network]
+        preset = f"{network['preset']}: " if "preset" in network else ""
+        links = [network["latency"], network["bandwidth"]]
+        is_own_fabric = network["fabric"] == "topology" and isinstance(self._scenario.topology, GraphFromFile)
+        if is_own_fabric or isinstance(self._scenario.network.fabric, Path):
+            links = [f"{' and '.join(links)} unless the file says otherwise"]
+        return {
+            "nodes": f"{self._scenario.topology.nodes:,}",
+            "network": preset + ", ".join([fabric, *links, *limits]),
+            "message": format_bytes(self._message_bytes),
+            "consensus": f"{self._tolerance:g} of the first distance from the mean",
+        }
 
 
 def forecast(

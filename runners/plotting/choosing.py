@@ -12,8 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netsim.errors import InputError, suggest
-from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_ranking, draw_winner_map
-from runners.plotting.curves import draw_curves
+from runners.plotting.comparisons import (
+    draw_against_number,
+    draw_against_setting,
+    draw_curves,
+    draw_ranking,
+    draw_winner_map,
+)
 from runners.plotting.run_figures import COST_COLUMNS
 from runners.plotting.style import COLOURS
 from runners.studies.study import NODES, TASK, Study

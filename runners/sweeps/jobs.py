@@ -1,4 +1,4 @@
-"""Running a sweep's points. One is trained, and those that differ from it only in hardware are timed from its tape."""
+"""Checking and running a sweep's points. Those that differ only in hardware are timed from the tape of one."""
 
 import contextlib
 import os
@@ -11,22 +11,75 @@ from netsim.backends.simulated import Simulation
 from netsim.errors import DeadlockError, InputError
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
+from netsim.topologies.mixing import Mixing
 from runners.checkpoints.files import newest_first
 from runners.common.user_code import user_traceback
 from runners.scenario.loading import load_scenario
+from runners.scenario.schema import Scenario
 from runners.storage.archive import read_tapes
 from runners.storage.records import DamagedError
 from runners.storage.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, RunFolder
 from runners.storage.saving import csv_text, replacing
-from runners.sweeps.definition import Point
+from runners.sweeps.definition import Point, Sweep, blaming
 from runners.sweeps.folder import SweepFolder
 from runners.sweeps.workers import Job, Workers
 from runners.tasks.devices import DeviceRequest
-from runners.training.experiment import Hardware
+from runners.training.experiment import Experiment, Hardware, check_fit
 from runners.training.launch import RunRequest, launch
+from runners.training.node import Node
 from runners.training.recorder import summarise_account
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
+
+
+def check_points(sweep: Sweep, device: str) -> bool:
+    """Builds each distinct graph and network, and loads each distinct data set and model.
+
+    Returns whether any point uses a GPU.
+    """
+    seen: set[str] = set()
+    latest: dict[str, Mixing] = {}
+    on_gpu, target = False, sweep.target
+
+    def is_new(*parts: object) -> bool:
+        key = _identity(*parts)
+        new = key not in seen
+        seen.add(key)
+        return new
+
+    for point in sweep.points:
+        scenario = point.scenario
+        with blaming(point.labels):
+            graph = _identity(scenario.topology, scenario.seed)
+            # Optimal weights take seconds, so successive points share them.
+            if graph not in latest:
+                latest = {graph: scenario.topology.mixing(scenario.seed)}
+            check_fit(scenario, latest[graph])
+            if is_new(graph, scenario.network, scenario.compute):
+                Hardware.of(scenario, latest[graph])
+            # A metric that the task lacks may be one that the method reports.
+            reporting = target is not None and target.metric not in scenario.definition.metrics
+            if is_new(*_task_settings(scenario), reporting and scenario.algorithm.name):
+                experiment = Experiment(scenario, DeviceRequest(device))
+                on_gpu |= experiment.task.device != "cpu"
+                goals = experiment.task.goals + (Node(experiment, 0).reported_names if reporting else [])
+                if target is not None and target.metric not in goals:
+                    raise InputError(
+                        f"target.metric: this run does not aim at {target.metric!r}, but at {', '.join(goals)}. "
+                        "Other metrics may need a key, such as data.validation"
+                    )
+    return on_gpu
+
+
+def _task_settings(scenario: Scenario) -> tuple[object, ...]:
+    """All for which a task may refuse a run. Not the whole algorithm, or each learning rate would load the data."""
+    single_rows = getattr(scenario.algorithm, "batch_size", None) == 1
+    switches = scenario.gradient_norm, scenario.batch_nodes, single_rows
+    return scenario.task, scenario.data, scenario.model, scenario.topology.nodes, switches
+
+
+def _identity(*parts: object) -> str:
+    return repr([(getattr(part, "name", None), part) for part in parts])
 
 
 def run_points(

@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from runners.tasks.devices import DeviceRequest
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Curve: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
+"""A run's summary and its metrics.csv."""
 CONSENSUS_DISTANCE = {"consensus_distance": Metric("consensus distance", "min", vanishes=True)}
 GRADIENT_NORM = {"gradient_norm": Metric("gradient norm", "min", vanishes=True)}
 
@@ -74,12 +76,6 @@ class TaskFigure(NamedTuple):
     width: float = 1
     logarithmic: bool = False
     """On all axes, of which the panels then share none."""
-
-
-class Curve(NamedTuple):
-    summary: dict[str, Any]
-    table: dict[str, np.ndarray]
-    """The run's metrics.csv."""
 
 
 class Guide(NamedTuple):

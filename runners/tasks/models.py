@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from netsim.options import Choice, ExistingPath, by_name
 from runners.common.user_code import load_reference, resolve_reference
 

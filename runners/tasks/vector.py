@@ -50,10 +50,10 @@ class Vector(TaskDefinition):
         """Under plain gossip, the distance from the mean shrinks by lambda a round."""
         guides = []
         for group, curves in enumerate(groups if metric in CONSENSUS_DISTANCE else ()):
-            plain = [curve for curve in curves if curve.summary["algorithm"] == Consensus.name]
+            plain = [(summary, table) for summary, table in curves if summary["algorithm"] == Consensus.name]
             # A graph that averages exactly has no rate.
-            if plain and all(curve.summary["contraction"] > 0 for curve in plain):
-                steps = plain[0].table["step"]
+            if plain and all(summary["contraction"] > 0 for summary, _ in plain):
+                steps = plain[0][1]["step"]
                 lines = [table[metric][0] * summary["contraction"] ** steps for summary, table in plain]
                 guides.append(Guide("theory: \N{GREEK SMALL LETTER LAMDA} a step", steps, np.mean(lines, 0), group))
         return guides

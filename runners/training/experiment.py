@@ -6,7 +6,7 @@ import networkx as nx
 
 from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from netsim.topologies.mixing import Mixing
 from runners.common.user_code import short_name
 from runners.scenario.schema import Scenario

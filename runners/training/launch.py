@@ -35,7 +35,7 @@ def launch(request: RunRequest, runtime: Runtime, reporter: Reporter) -> RunResu
         result = _run(request, destination, runtime, reporter)
         with runtime.agreeing():
             reporter.ended(result)
-    return runtime.broadcast(result)
+    return RunResult(*runtime.broadcast(result))
 
 
 def _run(request: RunRequest, destination: Destination, runtime: Runtime, reporter: Reporter) -> RunResult:

@@ -18,8 +18,7 @@ import numpy as np
 from netsim.backends import EVALUATION, Backend, Halt, Observation
 from netsim.backends.endpoint import Endpoint
 from runners.training.experiment import Experiment
-from runners.training.mistakes import watching_awaits
-from runners.training.node import Node
+from runners.training.node import Node, watching_awaits
 from runners.training.recorder import Recorder
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Start

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from netsim.errors import InputError
 from netsim.topologies.from_files import FromFile
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from netsim.backends import Backend
     from netsim.backends.mpi.world import World
     from runners.training.experiment import Experiment
-
-T = TypeVar("T")
 
 PATIENCE_S = TIME.parse("5 min")
 MOST_STEPS_A_LATENCY = 20
@@ -48,17 +47,11 @@ class Runtime(ABC):
     """The nodes in this process, unless it has all."""
     summary: dict[str, Any]
     """Its part of summary.json, once it is prepared."""
-
-    def agreeing(self) -> AbstractContextManager[None]:
-        """Bad input in one process is raised in all."""
-        return nullcontext()
-
-    def aborting(self) -> AbstractContextManager[None]:
-        """A failure in one process ends all."""
-        return nullcontext()
-
-    def broadcast(self, value: T) -> T:
-        return value
+    agreeing: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Bad input in one process is raised in all."""
+    aborting: Callable[[], AbstractContextManager[None]] = nullcontext
+    """A failure in one process ends all."""
+    broadcast: Callable[[Any], Any] = staticmethod(lambda value: value)
 
     def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
         return checkpoint and Start(checkpoint.header, checkpoint.take_nodes())
@@ -123,16 +116,8 @@ class Cluster(Runtime):
         self.device = DeviceRequest(device, world.rank_on_host)
         self.leads, self.nodes, self.ranks = world.rank == 0, world.size, range(world.rank, world.rank + 1)
         self.summary = {"backend": self.name, "mpi_library": world.library}
-
-    def agreeing(self) -> AbstractContextManager[None]:
-        return self._world.agreeing_on_input()
-
-    def aborting(self) -> AbstractContextManager[None]:
-        return self._world.aborting_on_failure()
-
-    def broadcast(self, value: T) -> T:
-        shared: T = self._world.comm.bcast(value)
-        return shared
+        self.agreeing, self.aborting = world.agreeing_on_input, world.aborting_on_failure
+        self.broadcast = world.comm.bcast
 
     def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
         shares: list[Start | None] = [None] * self._world.size

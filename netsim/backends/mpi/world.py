@@ -11,8 +11,8 @@ from typing import TypeVar
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from netsim.cores import usable_cores
 from netsim.errors import InputError
+from netsim.limits import usable_cores
 
 T = TypeVar("T")
 

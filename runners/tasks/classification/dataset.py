@@ -15,11 +15,10 @@ from runners.data.examples import Categories, Examples, Source, listing
 from runners.data.formats import TABLE_KEYS, read_source
 from runners.data.known_sets import KNOWN_SETS
 from runners.data.layout import ImageLayout, ReadOptions
-from runners.tasks.classification.column_encoding import MAX_LEVELS
 from runners.tasks.classification.labelling import Labelling
 from runners.tasks.classification.options import BinaryData, LabelledData
 from runners.tasks.classification.partitions import Population, hold_out, share_out, thin
-from runners.tasks.classification.preprocessing import Features, Preprocessing
+from runners.tasks.classification.preprocessing import MAX_LEVELS, Features, Preprocessing
 
 DEFAULT_TEST_SHARE = 0.25
 DEFAULT_ALPHA = 0.5

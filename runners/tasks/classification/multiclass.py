@@ -1,9 +1,7 @@
 """Training a model to tell all classes of a data set apart, scored by accuracy and cross-entropy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +9,6 @@ from runners.common.formatting import format_spread
 from runners.common.metrics import Metric
 from runners.tasks.classification.definition import Classification, on_each_split
 from runners.tasks.classification.options import LabelledData
-
-if TYPE_CHECKING:
-    pass
 
 
 class Multiclass(Classification):

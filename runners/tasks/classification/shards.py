@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -97,16 +97,6 @@ class LabelledShard(DifferentiableTask):
         return crop_and_flip(inputs, stream) if self._augment else inputs
 
 
-class HostBatch(NamedTuple):
-    """A `Batch` whose small arrays have not gone to the device yet."""
-
-    inputs: Tensor
-    labels: np.ndarray
-    anchors: np.ndarray
-    pair_weights: np.ndarray
-    seed: int
-
-
 class BinaryShard(LabelledShard, BinaryTask):
     """Its batches may be rich in positives."""
 
@@ -115,10 +105,10 @@ class BinaryShard(LabelledShard, BinaryTask):
         return len(self._positive_rows)
 
     def sample(self, t: int, positives: int, rows: int) -> Batch:
-        return _on_device(*self._sample(t, positives, rows))
+        return _on_device(*self._draw_batch(t, positives, rows))
 
     def sample_together(self, tasks: Sequence[Self], ts: Sequence[int], positives: int, rows: int) -> Batch:
-        batches = [task._sample(t, positives, rows) for task, t in zip(tasks, ts, strict=True)]
+        batches = [task._draw_batch(t, positives, rows) for task, t in zip(tasks, ts, strict=True)]
         inputs, labels, anchors, pair_weights, _ = zip(*batches, strict=True)
         return _on_device(torch.stack(inputs), np.array(labels), np.array(anchors), np.array(pair_weights), seed=0)
 
@@ -138,14 +128,14 @@ class BinaryShard(LabelledShard, BinaryTask):
     def loss_gradient(self, scores: Tensor, labels: Tensor) -> Tensor:
         return cross_entropy_gradient(scores, labels.to(scores))
 
-    def _sample(self, t: int, positives: int, rows: int) -> HostBatch:
+    def _draw_batch(self, t: int, positives: int, rows: int) -> tuple[Any, ...]:
+        """A `Batch` whose small arrays have not gone to the device yet."""
         b, s = min(positives, self.positives), min(rows, self.rows)
         stream = self.random("batch", t)
         anchors = stream.choice(self.positives, b, replace=False)
         drawn = np.concatenate([self._positive_rows[anchors], self._draw(s, stream)])
         inputs, labels = self._take(drawn, stream), self._labels[drawn].astype(np.float32)
-        pair_weights = (drawn[:b, None] != drawn[b:]) * np.float32(self.rows / s)
-        return HostBatch(inputs, labels, anchors, pair_weights, torch_seed(stream))
+        return inputs, labels, anchors, (drawn[:b, None] != drawn[b:]) * np.float32(self.rows / s), torch_seed(stream)
 
     @cached_property
     def _positive_rows(self) -> np.ndarray:

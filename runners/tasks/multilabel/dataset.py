@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from netsim.errors import InputError
-from netsim.memory import require_memory
+from netsim.limits import require_memory
 from netsim.options import Options
 from netsim.seeding import random_stream
 from runners.data.sparse_formats import read_sparse

@@ -7,9 +7,8 @@ from sklearn.datasets import load_digits
 
 from netsim.errors import InputError
 from runners.data.examples import Categories, FeatureTable
-from runners.tasks.classification import column_encoding
-from runners.tasks.classification.column_encoding import encode_table, fit_columns
-from runners.tasks.classification.preprocessing import Preprocessing, read_for_prediction
+from runners.tasks.classification import preprocessing
+from runners.tasks.classification.preprocessing import Preprocessing, encode_table, fit_columns, read_for_prediction
 
 TRAIN = "id,size,colour,y\n1,1.5,red,0\n2,,blue,1\n3,4,red,0\n4,9,blue,0\n5,2,pink,0\n"
 
@@ -56,7 +55,7 @@ def test_many_categories_take_a_bounded_number_of_inputs(monkeypatch):
     assert dense.shape == (1005, 102)
     assert (dense.sum(axis=1) == 1).all()
     assert dense[:, 0].sum() == 7
-    monkeypatch.setattr(column_encoding, "MAX_DENSE_BYTES", 1000)
+    monkeypatch.setattr(preprocessing, "MAX_DENSE_BYTES", 1000)
     assert issparse(encoded(column))
     assert np.array_equal(encoded(column).toarray(), dense)
 
