@@ -28,9 +28,9 @@ from threadpoolctl import threadpool_limits
 from gossiplab import PPDSparseClassifier
 from netsim.errors import InputError
 from runners.data.sparse_formats import read_sparse
+from runners.data.sparse_rows import fit_idf, tfidf
+from runners.tasks.multilabel.dataset import generate
 from runners.tasks.multilabel.metrics import precision_at
-from runners.tasks.multilabel.synthetic import generate
-from runners.tasks.sparse_scaling import fit_idf, tfidf
 
 REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared/data/xmc"
 TOP = 5

@@ -13,8 +13,8 @@ from scipy.sparse import csr_matrix
 from algorithms.ppdsparse.problem import BlockResult
 from algorithms.ppdsparse.settings import PPDSparseSettings
 from algorithms.ppdsparse.solver import PPDSparseProblem
-from runners.tasks.multilabel.synthetic import generate
-from runners.tasks.sparse_scaling import fit_idf, tfidf
+from runners.data.sparse_rows import fit_idf, tfidf
+from runners.tasks.multilabel.dataset import generate
 
 CASES = [(20_000, 0), (150_000, 300), (150_000, 0), (500_000, 300), (500_000, 0), (1_500_000, 0)]
 BLOCKS = 4

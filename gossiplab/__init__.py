@@ -11,17 +11,16 @@ from algorithms.descent import Descent, State
 from algorithms.tasks import BinaryTask, DifferentiableTask, Task
 from gossiplab._commands import Run, compare, plot, run, sweep
 from netsim import Communicator, DeadlockError, InputError, all_reduce, broadcast, gather, gossip
+from runners.compare import Verdict
 
 if TYPE_CHECKING:
     from algorithms.ppdsparse.estimator import PPDSparseClassifier
     from netsim.topologies.mixing import Mixing
-    from runners.compare import Verdict
 
 # These bring SciPy, Numba or scikit-learn, which cost seconds.
 _IMPORTED_ON_FIRST_USE = {
     "Mixing": "netsim.topologies.mixing",
     "PPDSparseClassifier": "algorithms.ppdsparse.estimator",
-    "Verdict": "runners.compare",
 }
 
 __all__ = [

@@ -17,8 +17,8 @@ from netsim.errors import InputError
 from runners.cli import console
 from runners.cli.runs import ConsoleReporter, status_of
 from runners.common.formatting import setting_label
-from runners.scenario.files import BUNDLED, find_scenario
-from runners.scenario.overrides import Override
+from runners.compare import Verdict, compare_runs
+from runners.scenario.files import BUNDLED, Override, find_scenario
 from runners.storage.destination import RESULTS
 from runners.storage.results import METRICS, RunFolder, read_weights
 from runners.storage.saving import save_files
@@ -29,8 +29,6 @@ from runners.training.runtimes import Cluster, Simulator
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from runners.compare import Verdict
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
@@ -55,7 +53,7 @@ def run(
     _check_choice("backend", backend, ("sim", "mpi"))
     _check_choice("device", device, get_args(DeviceKind))
     path, folder = find_scenario(os.fspath(scenario)), None if out is None else Path(out)
-    translator = _translator(folder)
+    translator = Translator((folder or RESULTS) / "inputs")
     overrides = translator.overrides(settings)
     request = RunRequest(path, overrides, folder, overwrite, resume, trace=trace, inputs=translator.files)
     with keeping_threads():
@@ -91,7 +89,7 @@ def sweep(
 
     _check_choice("device", device, get_args(DeviceKind))
     folder = None if out is None else Path(out)
-    translator = _translator(folder)
+    translator = Translator((folder or RESULTS) / "inputs")
     overrides = translator.overrides(settings)
     for key, values in (over or {}).items():
         listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
@@ -134,8 +132,6 @@ def plot(
 
 def compare(simulated: PathLike, real: PathLike, /, *, output: PathLike | None = None) -> Verdict:
     """Check a simulated run against a real one, as `gossiplab compare` does."""
-    from runners.compare import compare_runs
-
     return compare_runs(Path(simulated), Path(real), None if output is None else Path(output))
 
 
@@ -149,10 +145,6 @@ def _join_cluster(overrides: list[Override], device: str) -> Cluster:
                 "as with torch.manual_seed(0) before a module is built"
             )
     return cluster
-
-
-def _translator(out: Path | None) -> Translator:
-    return Translator((out or RESULTS) / "inputs")
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -4,21 +4,23 @@ A Communicator has no clock, random state or log, so a program that uses `recv` 
 numbers on every backend and network. `recv_any` and `poll` give that up: they depend on timing.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from netsim.mailbox import Tag
 from netsim.payloads import Array, Payload
 
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Neighbours
-
 T = TypeVar("T")
 _SENT = nullcontext()
+
+
+class Neighbours(NamedTuple):
+    weights: dict[int, float]
+    """The weight of each node whose value this node takes in, itself included, in rank order."""
+    targets: tuple[int, ...]
+    """The other nodes that take in this node's value."""
 
 
 class Communicator(ABC):

@@ -4,23 +4,18 @@ Each is decided by the seed and the step, never by a clock, so it strikes alike 
 Both ends of a link know when it is down, and the receiver of an erased message knows that, so nobody waits in vain.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from netsim.communicator import Communicator
+from netsim.communicator import Communicator, Neighbours
 from netsim.mailbox import Tag
 from netsim.options import Options
 from netsim.payloads import Payload
 from netsim.seeding import draw
 from netsim.views import View
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Neighbours
 
 Fault: TypeAlias = Literal["erasure", "link_failure", "node_failure"]
 Chance = Annotated[float, Field(ge=0, lt=1)]

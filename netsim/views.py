@@ -1,16 +1,11 @@
 """A Communicator in front of another. Faults and compression are such views, so that no algorithm knows of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from netsim.communicator import Communicator
+from netsim.communicator import Communicator, Neighbours
 from netsim.mailbox import Tag
 from netsim.payloads import Payload
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Neighbours
 
 T = TypeVar("T")
 

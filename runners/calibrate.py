@@ -1,12 +1,9 @@
 """Measure, under mpirun, the network and a scenario's compute time, and write a profile for the simulator."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from runners.cli import console
@@ -19,15 +16,13 @@ from runners.cli.command import (
     new_parser,
     run_on_ranks,
 )
+from runners.common.annotations import World
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_text
 from runners.storage.saving import save_text, writing
 from runners.storage.toml_files import flatten
 from runners.tasks.devices import DeviceRequest
-
-if TYPE_CHECKING:
-    from netsim.backends.mpi.world import World
 
 NETWORK_S, COMPUTE_S = 8.0, 8.0
 

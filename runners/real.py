@@ -1,20 +1,15 @@
 """Run a scenario under mpirun, one node a rank, with real messages."""
 
-from __future__ import annotations
-
 import argparse
 import sys
-from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from netsim.units import TIME
 from runners.cli.command import SUCCESS, add_scenario_argument, new_parser, run_on_ranks
 from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
+from runners.common.annotations import World
 from runners.training.launch import launch
 from runners.training.runtimes import PATIENCE_S, Cluster
-
-if TYPE_CHECKING:
-    from netsim.backends.mpi.world import World
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -11,8 +11,7 @@ from netsim.limits import usable_cores
 from runners.cli import console
 from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, command, new_parser
 from runners.common.formatting import setting_label
-from runners.scenario.files import find_scenario
-from runners.scenario.overrides import Override
+from runners.scenario.files import Override, find_scenario
 from runners.scenario.profile import profile_warnings
 from runners.storage.destination import new_folder
 from runners.sweeps.definition import Sweep, load_sweep

@@ -7,12 +7,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from netsim.communicator import Communicator
+from netsim.communicator import Communicator, Neighbours
 from netsim.mailbox import Mailbox, Message, Tag
 from netsim.payloads import Payload, size_of
 
 if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing, Neighbours
+    from netsim.topologies.mixing import Mixing
 
 
 def plain_tag(tag: Tag) -> Tag:

@@ -3,24 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from netsim.communicator import Neighbours
 from netsim.errors import InputError
 from netsim.limits import MAX_DENSE_NODES, SUM_TOLERANCE
 from netsim.seeding import random_stream
 from netsim.topologies.spectrum import second_modulus
-
-
-class Neighbours(NamedTuple):
-    weights: dict[int, float]
-    """The weight of each node whose value this node takes in, itself included, in rank order."""
-    targets: tuple[int, ...]
-    """The other nodes that take in this node's value."""
 
 
 class Mixing:

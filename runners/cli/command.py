@@ -1,7 +1,5 @@
 """What the commands share: their options, their start under MPI, and how errors become a message and an exit status."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import io
@@ -11,11 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from netsim.backends.mpi.launch import join, launched_as
 from netsim.errors import DeadlockError, InputError
 from runners.cli.console import show_error
+from runners.common.annotations import World
 from runners.common.user_code import user_traceback
 from runners.scenario.files import BUNDLED
 from runners.tasks.devices import DeviceKind
@@ -23,8 +22,6 @@ from runners.tasks.devices import DeviceKind
 SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
 # As shells do, a signal's number is added to this.
 SIGNALLED = 128
-if TYPE_CHECKING:
-    from netsim.backends.mpi.world import World
 # A launcher may kill all processes when one fails, so the silent ones give the first time to speak.
 FIRST_WORD_S = 2.0
 

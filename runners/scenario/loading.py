@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from algorithms.base import Algorithm
 from netsim.errors import InputError
 from netsim.options import Options, locate_in, must_exist
+from runners.scenario.files import Key, Override, parse_overrides
 from runners.scenario.messages import explain
-from runners.scenario.overrides import Key, Override, parse_overrides
 from runners.scenario.profile import MACHINE, PROFILE_TABLES, read_profile
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, algorithms_for, check_task, tables_for
 from runners.storage.toml_files import read_toml

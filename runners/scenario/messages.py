@@ -5,7 +5,7 @@ from pydantic_core import ErrorDetails
 
 from netsim.errors import suggest
 from netsim.options import Options
-from runners.scenario.overrides import Key
+from runners.scenario.files import Key
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, tables_for
 from runners.tasks.registry import TASKS, tasks_with_key
 

@@ -1,9 +1,11 @@
 """A run's folder: writing it and reading it back.
 
-Files appear whole or not at all, except metrics.csv, which grows a row at a time.
+Files appear whole or not at all, except metrics.csv, which grows a row at a time. A model of ours carries a
+sealed record; anybody else's .safetensors file is read without one.
 """
 
 import csv
+import hashlib
 import json
 import os
 import tomllib
@@ -18,7 +20,6 @@ import tomli_w
 from pydantic import BaseModel
 
 from netsim.errors import InputError
-from runners.storage.model_file import read_model
 from runners.storage.records import Summary, decoding, parse, seal, unseal, versioned
 from runners.storage.saving import replacing, save_text, write_csv, writing
 from runners.storage.toml_files import flatten, read_toml
@@ -38,14 +39,13 @@ FINAL_FILES = SUMMARY, CONVERGENCE_FIGURE, COMPARISON_FIGURE, TRACE, TAPE, *TIME
 RUN_FILES = *FINAL_FILES, SCENARIO, METRICS, INPUTS
 SCENARIO_HEADING = "# Every setting of this run. Running this file repeats it.\n"
 COPY_AGAIN = "copy the run's folder again, whole"
+# One key only, since safetensors writes several in a random order.
+METADATA_KEY = "gossiplab"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-
-    def write_text(self, name: str, text: str) -> None:
-        save_text(self.path / name, text)
 
     def clear(self) -> None:
         """Removes the run's own files, and no others."""
@@ -86,11 +86,11 @@ class RunFolder:
                 # An algorithm of the user's own may have text options that only look like paths.
                 if isinstance(value, str) and value.startswith(within) and (name != "algorithm" or key == "name"):
                     table[key] = f"./{os.path.relpath(value, here)}".replace("./../", "../", 1)
-        self.write_text(INPUTS, seal({"settings": fingerprint}))
-        self.write_text(SCENARIO, SCENARIO_HEADING + tomli_w.dumps(document))
+        save_text(self.path / INPUTS, seal({"settings": fingerprint}))
+        save_text(self.path / SCENARIO, SCENARIO_HEADING + tomli_w.dumps(document))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        self.write_text(SUMMARY, json.dumps(versioned(summary), indent=2, allow_nan=False) + "\n")
+        save_text(self.path / SUMMARY, json.dumps(versioned(summary), indent=2, allow_nan=False) + "\n")
 
     def append_metrics(self, row: Mapping[str, float | None]) -> None:
         with writing(self.path / METRICS), (self.path / METRICS).open("a", newline="", encoding="utf-8") as file:
@@ -152,3 +152,52 @@ class RunFolder:
 def read_weights(path: Path) -> dict[str, np.ndarray]:
     """The arrays of a .safetensors file, or of the model in a run's folder."""
     return read_model(path / MODEL if path.is_dir() else path)
+
+
+def hash_weights(weights: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()
+
+
+def write_model(path: Path, weights: Mapping[str, np.ndarray]) -> str:
+    """Returns the hash of the weights."""
+    from safetensors.numpy import save
+
+    # safetensors scrambles arrays that are not contiguous.
+    arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
+    about = _describe(arrays)
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(arrays, metadata={METADATA_KEY: seal(about)}))
+    return str(about["model_sha256"])
+
+
+def read_model(path: Path) -> dict[str, np.ndarray]:
+    from safetensors import SafetensorError, safe_open
+
+    mend = "copy it again"
+    try:
+        with safe_open(path, "np") as file:
+            sealed = (file.metadata() or {}).get(METADATA_KEY)
+            with decoding(path, mend):
+                about = None if sealed is None else unseal(path, sealed)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist") from None
+    except (OSError, SafetensorError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not a whole .safetensors file of types that NumPy has ({error}). Pickled weights (.pt, .pth) "
+            "are never read: save them with safetensors.torch.save_file(model.float().state_dict(), path)"
+        ) from None
+    with decoding(path, mend):
+        if about is not None and any(about[key] != value for key, value in _describe(arrays).items()):
+            raise ValueError("other arrays")
+    return arrays
+
+
+def _describe(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    layout = {name: [arrays[name].dtype.name, *arrays[name].shape] for name in sorted(arrays)}
+    return {"model_sha256": hash_weights(arrays), "arrays": layout}

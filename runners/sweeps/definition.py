@@ -16,9 +16,9 @@ from pydantic import ValidationError
 from netsim.errors import InputError
 from runners.common.formatting import setting_label
 from runners.common.user_code import short_name
+from runners.scenario.files import Key, Override, parse_overrides
 from runners.scenario.loading import Draft
 from runners.scenario.messages import explain
-from runners.scenario.overrides import Key, Override, parse_overrides
 from runners.scenario.schema import MENUS, Scenario
 from runners.storage.toml_files import flatten, read_toml
 from runners.studies.outcomes import Target

@@ -4,13 +4,11 @@ The class declares the task, and its module imports nothing heavy at its top, si
 instance holds one run's data and model. It hands each node its share, and judges what the nodes have learnt.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,12 +18,10 @@ from algorithms.tasks import Task
 from netsim.errors import InputError
 from netsim.options import Options
 from netsim.payloads import Array
+from runners.common.annotations import Axes
 from runners.common.metrics import Metric, Metrics
 from runners.storage.results import RunFolder
 from runners.tasks.devices import DeviceRequest
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Curve: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
 """A run's summary and its metrics.csv."""

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runners.checkpoints.resuming import EarlierRun
+from runners.scenario.files import Override
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
-from runners.scenario.overrides import Override
 from runners.scenario.schema import Scenario
 from runners.storage.destination import Destination
 from runners.storage.saving import save_files

@@ -85,7 +85,7 @@ class Loop(ABC):
         def review(observation: Observation) -> bool:
             return self._recorder is None or self._recorder.record(observation)
 
-        self._backend.observe(self._comm(node), node.snapshot(state), review, EVALUATION)
+        self._backend.observe(self._backend.endpoint(node.rank), node.snapshot(state), review, EVALUATION)
 
     def _save(self, node: Node, stopping_for: int) -> None:
         """`stopping_for` is the signal that ends the run here, or 0."""
@@ -93,7 +93,7 @@ class Loop(ABC):
         def review(observation: Observation) -> bool:
             return self._recorder is None or self._recorder.save(observation.records, stopping_for)
 
-        self._backend.observe(self._comm(node), node.save(), review, CHECKPOINT)
+        self._backend.observe(self._backend.endpoint(node.rank), node.save(), review, CHECKPOINT)
 
     def _restore(self, start: Start) -> None:
         self._saved_step, self._evaluated_step = start.header.step, start.header.evaluated_step
@@ -123,9 +123,6 @@ class Loop(ABC):
             for number, handler in earlier.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _comm(self, node: Node) -> Endpoint:
-        return self._backend.endpoint(node.rank)
-
 
 class LockstepLoop(Loop):
     _last_step: int | None = None
@@ -144,7 +141,7 @@ class LockstepLoop(Loop):
             return True
         is_due = ends or stops or _is_multiple(step, scenario.checkpoint_every)
         if self._saves and is_due and step != self._saved_step:
-            node.usage = self._backend.usage(self._comm(node))
+            node.usage = self._backend.usage(self._backend.endpoint(node.rank))
             self._save(node, self._stopping_for if stops and not ends else 0)
         if not ends and _is_multiple(step, scenario.eval_every):
             self._evaluate(node, node.state)
@@ -159,7 +156,7 @@ class LockstepLoop(Loop):
 class FreeRunningLoop(Loop):
     def _goes_on(self, node: Node) -> bool:
         if self._saves:
-            node.usage = self._backend.usage(self._comm(node))
+            node.usage = self._backend.usage(self._backend.endpoint(node.rank))
         self._backend.meet(bool(self._signal) or any(self._due(node.steps)))
         return not self._scenario.algorithm.is_done(node.state)
 

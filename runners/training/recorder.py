@@ -18,9 +18,9 @@ from runners.checkpoints.resuming import Saver
 from runners.common.metrics import Metrics
 from runners.common.user_code import short_name
 from runners.scenario.fingerprints import Fingerprints
-from runners.storage.model_file import write_model
 from runners.storage.records import versioned
-from runners.storage.results import CONVERGENCE_FIGURE, METRICS, MODEL, TRACE, RunFolder
+from runners.storage.results import CONVERGENCE_FIGURE, METRICS, MODEL, TRACE, RunFolder, write_model
+from runners.storage.saving import save_text
 from runners.tasks.base import Evaluation
 from runners.tasks.registry import define_metrics
 from runners.training.experiment import Experiment
@@ -126,7 +126,7 @@ class Recorder:
     def _write_results(self, last: Milestone, account: Account) -> dict[str, Any]:
         folder, files = self._folder, last.evaluation.files()
         for name, text in files.items():
-            folder.write_text(name, text)
+            save_text(folder.path / name, text)
         summary = self._summarise(last, write_model(folder.path / MODEL, last.evaluation.weights), account)
         warnings = [*last.evaluation.warnings, *self._runtime.conclude(self._scenario, folder, summary)]
         summary["warnings"] += warnings
@@ -203,7 +203,7 @@ def write_trace(folder: RunFolder, account: Account) -> list[str]:
             span = {"ph": "X", "name": activity, "ts": start / 1e3, "dur": (end - start) / 1e3}
             events.append({**track, **span})
     trace = {"traceEvents": events, "otherData": versioned({})}
-    folder.write_text(TRACE, json.dumps(trace, separators=(",", ":")))
+    save_text(folder.path / TRACE, json.dumps(trace, separators=(",", ":")))
     most = spans_to_keep(True, len(account.timelines))
     ends = [timeline.spans[-1].end for timeline in account.timelines if len(timeline.spans) == most]
     return [f"{TRACE} is whole up to {min(ends):.4g} s: it keeps {most:,} stretches for each node"] if ends else []

@@ -11,7 +11,7 @@ from scipy import sparse
 import gossiplab
 import netsim
 from algorithms.dsgd import Dsgd
-from gossiplab._naming import name_algorithm, name_model
+from gossiplab._objects import name_algorithm, name_model
 from tests.support import mpirun, summary_of
 
 STREAM = np.random.default_rng(0)

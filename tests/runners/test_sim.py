@@ -11,8 +11,7 @@ from safetensors.numpy import load_file
 
 from runners import sim
 from runners.scenario.files import BUNDLED
-from runners.storage.model_file import hash_weights
-from runners.storage.results import RunFolder
+from runners.storage.results import RunFolder, hash_weights
 from tests.support import ROOT, python, sets, summary_of
 
 

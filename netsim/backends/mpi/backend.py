@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,7 +24,6 @@ from netsim.backends import (
 )
 from netsim.backends.endpoint import Endpoint
 from netsim.backends.mpi.communicator import MpiCommunicator, Wait, complete
-from netsim.backends.mpi.stalls import StallWatch
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
 from netsim.backends.timeline import Timeline
@@ -166,3 +166,19 @@ class MpiBackend(Backend):
             if call[1] == self._meetings:
                 return True
         return False
+
+
+class StallWatch:
+    """Each rank speaks for itself and sends nothing, so this works whichever of them hangs: that one stays silent."""
+
+    def __init__(self, rank: int, patience_s: float) -> None:
+        self._rank, self._patience_s = rank, patience_s
+        self._reported: dict[Wait, float] = {}
+
+    def check(self, wait: Wait) -> None:
+        """Reports one wait again each time that its length has doubled."""
+        waited = time.monotonic() - wait.since
+        if waited > max(self._patience_s, 2 * self._reported.get(wait, 0)):
+            self._reported = {wait: waited}
+            sys.stderr.write(f"warning: stalled? rank {self._rank} has waited {waited:,.1f} s {wait.what}\n")
+            sys.stderr.flush()

@@ -5,14 +5,15 @@ The header carries the tag, so a program's tags are not bound by MPI's range. It
 
 from __future__ import annotations
 
+import ctypes
 import json
+import platform
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from netsim.backends.mpi.memory import keep_freed_memory
 from netsim.mailbox import Tag
 from netsim.payloads import Array, Payload, copy_array, is_tensor, join_parts, parts_of
 
@@ -24,6 +25,12 @@ CHUNK_BYTES = 2**30
 
 
 # A run sends the same few headers over and over.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+NEVER = -1
+# Larger blocks still go back, or the gaps between them would take too much memory. An old glibc refuses the second.
+LARGEST_KEPT = 2**25, 2**26
+
+
 @lru_cache(typed=True)
 def _write_header(tag: Tag, as_tuple: bool, *descriptions: tuple[Any, ...]) -> bytes:
     return json.dumps([tag, as_tuple, descriptions]).encode()
@@ -103,3 +110,16 @@ def _chunks(memory: Array) -> list[Array]:
         return [memory] if memory.nbytes else []
     flat = memory.reshape(-1).view(np.uint8) if isinstance(memory, np.ndarray) else memory
     return [flat[start : start + CHUNK_BYTES] for start in range(0, len(flat), CHUNK_BYTES)]
+
+
+def keep_freed_memory() -> None:
+    """From now on, this process's heap does not shrink.
+
+    glibc gives large blocks back to the system as they are freed. Each round would then fault all their pages in again,
+    which takes longer than the transfer between two ranks of one host.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for size in LARGEST_KEPT:
+            mallopt(M_MMAP_THRESHOLD, size)
+        mallopt(M_TRIM_THRESHOLD, NEVER)

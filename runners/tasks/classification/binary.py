@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from algorithms.auprc.method import ApMethod
+from runners.common.annotations import Axes
 from runners.common.formatting import format_spread
 from runners.common.metrics import Metric
 from runners.storage.results import PRECISION_RECALL, PRECISION_RECALL_FIGURE, RunFolder
@@ -17,7 +18,6 @@ from runners.tasks.classification.definition import Classification, on_each_spli
 from runners.tasks.classification.options import BinaryData
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from torch import Tensor
 
     from runners.tasks.classification.shards import LabelledShard

@@ -203,7 +203,7 @@ def channel_statistics(images: np.ndarray) -> tuple[list[float], list[float]]:
 
 def tame(rows: "csr_matrix") -> "csr_matrix":
     """Logarithms tame counts and large scales; centring would fill in the zeros."""
-    from runners.tasks.sparse_scaling import unit_rows
+    from runners.data.sparse_rows import unit_rows
 
     return unit_rows(rows.arcsinh())
 

@@ -36,17 +36,17 @@ DIVERGED = 1e38
 class Convex(TaskDefinition):
     heeds: ClassVar = {"gradient_norm"}
     metrics = Metrics(CONSENSUS_DISTANCE | GRADIENT_NORM, suboptimality=Metric("suboptimality", "min", vanishes=True))
-    loss: ClassVar[str]
     itemsize = 8
     options: ConvexData
 
     def __init__(self, settings: TaskSettings) -> None:
-        from runners.tasks.convex.objective import LOSSES, generate
+        from runners.tasks.convex.objective import CrossEntropy, Squared, generate
 
         super().__init__(settings)
         # These problems are too small to gain from a GPU.
         self.device = CPU.open()
-        self.objective = generate(self.options, LOSSES[self.loss], settings.seed, settings.nodes)
+        loss = CrossEntropy() if isinstance(self.options, LogisticData) else Squared()
+        self.objective = generate(self.options, loss, settings.seed, settings.nodes)
         self.model_bytes = self.itemsize * self.options.features
         self.goals = ["suboptimality", "gradient_norm"]
 
@@ -92,7 +92,6 @@ class LeastSquares(Convex):
 
     name = "least-squares"
     data_options = ConvexData
-    loss = "squared"
 
 
 class Logistic(Convex):
@@ -100,4 +99,3 @@ class Logistic(Convex):
 
     name = "logistic"
     data_options = LogisticData
-    loss = "cross-entropy"

@@ -86,9 +86,6 @@ class CrossEntropy(Loss):
         return torch.where(d.abs() < SMALL_CHANGE, series, (s + d).logaddexp(zero) - s.logaddexp(zero) - p * d)
 
 
-LOSSES = {"squared": Squared(), "cross-entropy": CrossEntropy()}
-
-
 @dataclass(frozen=True)
 class Objective:
     """f(x) = mean over rows of loss(a . x, y) + l2 |x|^2 / 2"""

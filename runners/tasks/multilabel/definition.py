@@ -1,11 +1,9 @@
 """Ranking very many labels for each sparse row, with whichever kind of model the method trains."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from algorithms.multilabel import LabelModel, MultilabelMethod, Trained
 from algorithms.tasks import Task
 from netsim.errors import InputError
 from netsim.payloads import Array
+from runners.common.annotations import Axes
 from runners.common.formatting import format_bytes, format_seconds
 from runners.common.metrics import Metric, Metrics
 from runners.storage.records import seal
@@ -29,9 +28,6 @@ from runners.storage.saving import csv_text
 from runners.tasks.base import Evaluation, Prediction, TaskDefinition, TaskFigure, TaskSettings
 from runners.tasks.multilabel.metrics import RANKS, inverse_propensities, ranking_metrics
 from runners.tasks.multilabel.options import MultilabelData
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_PREDICTIONS = 500_000_000
 RANKING_METRICS = {

@@ -9,9 +9,9 @@ from sklearn.utils.estimator_checks import check_estimator
 from algorithms.ppdsparse.model import SparseModel
 from gossiplab import PPDSparseClassifier
 from netsim.errors import InputError
+from runners.data.sparse_rows import unit_rows
+from runners.tasks.multilabel.dataset import generate
 from runners.tasks.multilabel.metrics import precision_at
-from runners.tasks.multilabel.synthetic import generate
-from runners.tasks.sparse_scaling import unit_rows
 
 
 @given(st.integers(1, 9), st.integers(1, 12), st.integers(0, 999))

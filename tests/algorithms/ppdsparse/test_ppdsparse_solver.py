@@ -19,9 +19,9 @@ from algorithms.ppdsparse.settings import PRESETS, DiSMECSettings, PPDSparseSett
 from algorithms.ppdsparse.solver import PPDSparseProblem
 from netsim.errors import InputError
 from runners.data.sparse_formats import read_sparse
+from runners.data.sparse_rows import fit_idf, tfidf
 from runners.tasks.multilabel import metrics
-from runners.tasks.multilabel.synthetic import generate
-from runners.tasks.sparse_scaling import fit_idf, tfidf
+from runners.tasks.multilabel.dataset import generate
 
 LOSSES = ["squared-hinge", "hinge"]
 SEARCHES = ["exact", "sampled"]

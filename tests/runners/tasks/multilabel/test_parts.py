@@ -4,9 +4,9 @@ from scipy import sparse
 from sklearn.metrics import accuracy_score, ndcg_score
 
 from netsim.errors import InputError
+from runners.data.sparse_rows import fit_idf, tfidf, unit_rows
 from runners.tasks.multilabel import metrics
-from runners.tasks.multilabel.synthetic import generate
-from runners.tasks.sparse_scaling import fit_idf, tfidf, unit_rows
+from runners.tasks.multilabel.dataset import generate
 
 
 def test_tfidf_takes_its_frequencies_from_training():

@@ -1,0 +1,12 @@
+"""Types that only some commands may load, for annotations alone. At run time they are Any."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from netsim.backends.mpi.world import World
+else:
+    Axes = World = Any
+
+__all__ = ["Axes", "World"]
