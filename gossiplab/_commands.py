@@ -25,7 +25,7 @@ from runners.storage.saving import save_files
 from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
 from runners.tasks.registry import task_of
 from runners.training.launch import RunRequest, launch
-from runners.training.runtimes import Cluster, Simulator
+from runners.training.runtimes import MpiJob, Simulator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +57,7 @@ def run(
     overrides = translator.overrides(settings)
     request = RunRequest(path, overrides, folder, overwrite, resume, trace=trace, inputs=translator.files)
     with keeping_threads():
-        runtime = Simulator(DeviceRequest(device)) if backend == "sim" else _join_cluster(overrides, device)
+        runtime = Simulator(DeviceRequest(device)) if backend == "sim" else _join_job(overrides, device)
         result = launch(request, runtime, ConsoleReporter())
     if result.signal:
         raise KeyboardInterrupt if result.signal == signal.SIGINT else SystemExit(status_of(result))
@@ -135,16 +135,16 @@ def compare(simulated: PathLike, real: PathLike, /, *, output: PathLike | None =
     return compare_runs(Path(simulated), Path(real), None if output is None else Path(output))
 
 
-def _join_cluster(overrides: list[Override], device: str) -> Cluster:
-    cluster = Cluster(join(), device)
-    on_rank_0 = cluster.broadcast(overrides)
-    with cluster.agreeing():
+def _join_job(overrides: list[Override], device: str) -> MpiJob:
+    job = MpiJob(join(), device)
+    on_rank_0 = job.broadcast(overrides)
+    with job.agreeing():
         if differing := [".".join(own.key) for own in overrides if own not in on_rank_0]:
             raise InputError(
                 f"{differing[0]} differs from rank 0's. Give every rank the same: seed what is drawn at random, "
                 "as with torch.manual_seed(0) before a module is built"
             )
-    return cluster
+    return job
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -9,7 +9,7 @@ from runners.cli.command import SUCCESS, add_scenario_argument, new_parser, run_
 from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
 from runners.common.annotations import World
 from runners.training.launch import launch
-from runners.training.runtimes import PATIENCE_S, Cluster
+from runners.training.runtimes import PATIENCE_S, MpiJob
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -27,9 +27,9 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace, world: World) -> int:
     with world.agreeing_on_input():
-        request, cluster = request_from(args), Cluster(world, args.device, _patience(args.stall_after))
-    result = launch(request, cluster, ConsoleReporter())
-    return status_of(result) if cluster.leads else SUCCESS
+        request, job = request_from(args), MpiJob(world, args.device, _patience(args.stall_after))
+    result = launch(request, job, ConsoleReporter())
+    return status_of(result) if job.leads else SUCCESS
 
 
 def _patience(written: str) -> float:

@@ -11,7 +11,6 @@ import pytest
 
 from algorithms.descent import Descent
 from algorithms.registry import ALGORITHMS
-from algorithms.tasks import DIFFERENTIABLE
 from netsim import gossip
 from runners.__main__ import COMMANDS
 from runners.scenario.files import BUNDLED, bundled_names, find_bundled
@@ -54,7 +53,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("task", DIFFERENTIABLE)
+@pytest.mark.parametrize("task", Descent.tasks)
 def test_the_manuals_step_learns_every_differentiable_task(task, simulate, monkeypatch):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(encoding="utf-8"), re.DOTALL)
     names = {"__name__": __name__, "replace": replace, "gossip": gossip}

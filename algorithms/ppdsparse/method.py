@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from algorithms.multilabel import LabelModel, LabelTraining, MultilabelMethod
-from algorithms.ppdsparse.schedules import LabelTask, Plan, Schedule, deal, restart_queue, start_schedule
+from algorithms.ppdsparse.schedules import LabelPlan, LabelTask, Schedule, deal, restart_queue, start_schedule
 from algorithms.ppdsparse.settings import DiSMECSettings, PPDSparseSettings
 from netsim import Communicator, gather
 
@@ -51,7 +51,7 @@ class OneVersusAll(MultilabelMethod):
     def prepare(self, features: Any, labels: Any, seed: int, nodes: int) -> LabelTraining:
         problem = self.problem(features, labels, seed)
         problem.warm_up()
-        return Plan(problem, seed, nodes, self.threads)
+        return LabelPlan(problem, seed, nodes, self.threads)
 
     def for_one_node(self) -> Self:
         return self.model_copy(update={"schedule": "static"})

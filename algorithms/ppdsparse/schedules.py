@@ -25,7 +25,7 @@ ASK, GRANT = "ask for labels", "grant labels"
 NONE_LEFT = -1
 
 
-class Plan(LabelTraining):
+class LabelPlan(LabelTraining):
     def __init__(self, problem: Problem, seed: int, nodes: int, threads: int) -> None:
         self.problem, self.nodes, self._seed = problem, nodes, seed
         block_costs = [block.cost for block in problem.blocks]
@@ -58,7 +58,7 @@ class Plan(LabelTraining):
 
 
 class LabelTask(Task):
-    def __init__(self, seed: int, rank: int, plan: Plan) -> None:
+    def __init__(self, seed: int, rank: int, plan: LabelPlan) -> None:
         super().__init__(seed, rank)
         self.plan = plan
 
@@ -94,7 +94,7 @@ class StaticSchedule(NamedTuple):
     passed: int = 0
     """How many of all chunks are done or under way, as far as this node can tell."""
 
-    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, StaticSchedule]:
+    async def take(self, comm: Communicator, plan: LabelPlan) -> tuple[int | None, StaticSchedule]:
         if self.taken == len(self.chunks):
             return None, self
         chunk = self.chunks[self.taken]
@@ -111,7 +111,7 @@ class Keeper(NamedTuple):
     dismissed: int = 0
     passed: int = 0
 
-    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, Keeper]:
+    async def take(self, comm: Communicator, plan: LabelPlan) -> tuple[int | None, Keeper]:
         chunks, front, back, dismissed, _ = self
         while dismissed < comm.size - 1:
             request = comm.poll(ASK) if front < back else await comm.recv_any(ASK)
@@ -131,7 +131,7 @@ class Puller(NamedTuple):
     asked: bool = False
     passed: int = 0
 
-    async def take(self, comm: Communicator, plan: Plan) -> tuple[int | None, Puller]:
+    async def take(self, comm: Communicator, plan: LabelPlan) -> tuple[int | None, Puller]:
         chunk = self.first
         if chunk is None:
             if not self.asked:
@@ -147,7 +147,7 @@ class Puller(NamedTuple):
 Schedule: TypeAlias = StaticSchedule | Keeper | Puller
 
 
-def start_schedule(name: str, plan: Plan, rank: int) -> Schedule:
+def start_schedule(name: str, plan: LabelPlan, rank: int) -> Schedule:
     if name == "static":
         return StaticSchedule(plan.shares[rank])
     # Each node's first chunk needs no message.
@@ -157,7 +157,7 @@ def start_schedule(name: str, plan: Plan, rank: int) -> Schedule:
     return Puller(rank - 1 if rank <= dealt else None)
 
 
-async def restart_queue(comm: Communicator, plan: Plan, finished: tuple[int, ...]) -> Schedule:
+async def restart_queue(comm: Communicator, plan: LabelPlan, finished: tuple[int, ...]) -> Schedule:
     """A new queue of the chunks that no node has finished, including those that were granted or under way."""
     by_node = await gather(comm, np.array(finished, np.int32))
     if by_node is None:

@@ -107,7 +107,7 @@ class Simulator(Runtime):
         return []
 
 
-class Cluster(Runtime):
+class MpiJob(Runtime):
     name = "mpi"
 
     def __init__(self, world: World, device: str, patience_s: float = PATIENCE_S) -> None:
