@@ -85,6 +85,8 @@ class Recorder:
             self._diverged_at = step
             return False
         costs = {"time_s": float(observation.time_s), "bytes_sent": observation.bytes_sent}
+        if any(node.reported.keys() != nodes[0].reported.keys() for node in nodes):
+            raise InputError("`report` gave other names on other nodes; give the same every time, on every node")
         for name in nodes[0].reported:
             if name in ("step", *costs, *evaluation.metrics):
                 raise InputError(f"`report` gives {name!r}, which is a column of {METRICS} already; rename it")
