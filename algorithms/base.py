@@ -16,6 +16,11 @@ Direction: TypeAlias = Literal["min", "max"]
 FALLING_WORDS = {"loss", "error", "err", "mse", "rmse", "mae", "perplexity", "distance", "norm", "gap", "residual"}
 
 
+def usual_direction(metric: str) -> Direction:
+    """A metric that nobody declares goes by its name, as in Keras."""
+    return "min" if FALLING_WORDS & set(metric.lower().split("_")) else "max"
+
+
 class Algorithm(Choice):
     tasks: ClassVar[tuple[str, ...]]
     """The values of a scenario's `task` that it works with. The first is the default."""
@@ -59,8 +64,8 @@ class Algorithm(Choice):
 
     @classmethod
     def direction_of(cls, metric: str) -> Direction:
-        """Of a metric that it reports. One that it does not declare goes by its name, as in Keras."""
-        return cls.metric_directions.get(metric, "min" if FALLING_WORDS & set(metric.lower().split("_")) else "max")
+        """Of a metric that it reports."""
+        return cls.metric_directions.get(metric) or usual_direction(metric)
 
     def check(self, mixing: Mixing) -> None:
         """Raises InputError, before the run, for a graph on which it would go wrong."""

@@ -35,7 +35,8 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Rate = Annotated[PositiveFloat, Field(le=1e38)]
 
 ADAM_DEFAULTS = {"lr": 1e-3, "gamma": 0.1}
-ADAM_DECAY, ADAM_EPSILON = 0.999, 1e-8
+# Torch adds it to the norm by which it divides.
+CLIP_EPSILON = 1e-6
 NEGLIGIBLE_SQUARE = {4: 1e-36, 8: 1e-72}
 """By a number's bytes: a floor whose root is lost in rounding beside epsilon. Roots of 0 and of denormals are slow."""
 
@@ -63,8 +64,12 @@ def _count_or_all(rows: object) -> object:
 class Descent(Algorithm):
     tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass", "least-squares", "logistic")
     """A method that keeps all of these also works with any other task that gives gradients."""
+    averages_gradients: ClassVar[bool] = False
+    """Whether it hands `accumulate` the nodes' mean gradient. That is then clipped, and not each node's own."""
+    reserved_options: ClassVar[set[str]] = set()
+    """Options that a user's method declares and heeds itself, as it may have before ours of that name existed."""
     divergence_mend = "try a smaller algorithm.lr"
-    costless_keys: ClassVar = {"lr", "lr_schedule", "lr_drops", "lr_horizon"}
+    costless_keys: ClassVar = {"lr", "lr_schedule", "lr_drops", "lr_horizon", "lr_warmup", "adam_beta2", "adam_epsilon"}
 
     positives_per_batch: NonNegativeInt = 0
     """|B|: the positives that are added to each batch of a binary task."""
@@ -78,10 +83,20 @@ class Descent(Algorithm):
     """Steps at which the learning rate falls tenfold. By default one, at 75% of `steps`; `[]` for none."""
     lr_horizon: PositiveInt | None = None
     """The step at which the cosine reaches zero. `steps` if left out."""
+    lr_warmup: NonNegativeInt = 0
+    """The steps of a linear ramp: step t, counted from 1, takes t / `lr_warmup` of the schedule's rate. It is not the
+    AUPRC methods' `warmup_steps`, which changes the loss."""
+    clip_norm: Rate | None = None
+    """A gradient with a larger norm is scaled down to this one, as by torch's `clip_grad_norm_`. Each node clips its
+    own; a method that averages gradients clips their mean."""
     optimizer: Literal["sgd", "adam"] = "sgd"
     """`adam` divides the momentum by the root of a running mean of squared gradients."""
     gamma: Share = 1.0
     """The weight of the new gradient in the momentum; 1 is no momentum. With Adam the default is 0.1."""
+    adam_beta2: float = Field(0.999, ge=0, lt=1)
+    """How much of Adam's mean of squared gradients is kept in each step. Its beta1 is 1 - `gamma`."""
+    adam_epsilon: float = Field(1e-8, ge=1e-30, le=1e30)
+    """What Adam adds to the root of that mean."""
     weight_decay: NonNegativeFloat = 0.0
     """Each step also takes lr times this share off the parameters."""
 
@@ -95,6 +110,9 @@ class Descent(Algorithm):
         unused = "lr_drops" if self.lr_schedule == "cosine" else "lr_horizon"
         if getattr(self, unused) is not None:
             raise ValueError(f'{unused} has no effect with lr_schedule = "{self.lr_schedule}"; remove one of them')
+        for key in "adam_beta2", "adam_epsilon":
+            if self.optimizer != "adam" and self._option(key) != Descent.model_fields[key].default:
+                raise ValueError(f'{key} has no effect without optimizer = "adam"; set that, or remove it')
         return self
 
     def for_steps(self, steps: int) -> Self:
@@ -113,35 +131,50 @@ class Descent(Algorithm):
 
     async def gradient(self, comm: Communicator, task: DifferentiableTask, state: S, t: int) -> tuple[Tensor, S]:
         """The gradient at state.x on step t's batch, and the state with its buffers brought up to date."""
-        # BatchNorm cannot take a batch of one row, so a node with less than two only relays.
-        if task.rows < 2:
+        if task.rows < task.fewest_rows:
             return state.x.new_zeros(len(state.x)), state
         sizes = {"rows": task.rows if self.batch_size == "all" else self.batch_size}
         if self.positives_per_batch:
             sizes["positives"] = self.positives_per_batch
         found = await task.compute_gradient(comm, state.x, state.buffers, t, **sizes)
-        return found.value, replace(state, buffers=found.buffers)
+        value = found.value if self.averages_gradients else self._clipped(found.value)
+        return value, replace(state, x=getattr(found, "x", state.x), buffers=found.buffers)
 
     def learning_rate(self, t: int) -> float:
+        lr = self._ramped(self.lr, t)
         if self.lr_horizon is not None:
-            return self.lr * (1 + math.cos(math.pi * min(t / self.lr_horizon, 1))) / 2
-        return self.lr * 0.1 ** sum(t >= drop for drop in self.lr_drops or ())
+            return lr * (1 + math.cos(math.pi * min(t / self.lr_horizon, 1))) / 2
+        return lr * 0.1 ** sum(t >= drop for drop in self.lr_drops or ())
 
     def accumulate(self, state: S, v: Tensor) -> S:
         """momentum <- (1 - gamma) momentum + gamma v"""
+        v = self._clipped(v) if self.averages_gradients else v
         momentum = v if self.gamma == 1 else state.momentum.lerp(v, self.gamma)
         second_moment = state.second_moment
         if self.optimizer == "adam":
-            second_moment = second_moment.lerp(v * v, 1 - ADAM_DECAY)
+            second_moment = second_moment.lerp(v * v, 1 - self._option("adam_beta2"))
         return replace(state, momentum=momentum, second_moment=second_moment, updates=state.updates + 1)
 
     def descend(self, state: State, t: int) -> Tensor:
         """x - eta momentum"""
         direction = state.momentum
         if self.optimizer == "adam":
-            squares = state.second_moment / (1 - ADAM_DECAY**state.updates)
-            spread = squares.clamp_(min=NEGLIGIBLE_SQUARE[squares.itemsize]).sqrt_().add_(ADAM_EPSILON)
+            squares = state.second_moment / (1 - self._option("adam_beta2") ** state.updates)
+            spread = squares.clamp_(min=NEGLIGIBLE_SQUARE[squares.itemsize]).sqrt_().add_(self._option("adam_epsilon"))
             direction = direction / spread.mul_(1 - (1 - self.gamma) ** state.updates)
         if self.weight_decay:
             direction = direction + self.weight_decay * state.x
         return state.x.add(direction, alpha=-self.learning_rate(t))
+
+    def _ramped(self, lr: float, t: int) -> float:
+        ramp: int = self._option("lr_warmup")
+        return lr * (t + 1) / ramp if t + 1 < ramp else lr
+
+    def _clipped(self, v: Tensor) -> Tensor:
+        if (limit := self._option("clip_norm")) is None:
+            return v
+        scaled: Tensor = v * (limit / (v.norm() + CLIP_EPSILON)).clamp_(max=1)
+        return scaled
+
+    def _option(self, key: str) -> Any:
+        return Descent.model_fields[key].default if key in self.reserved_options else getattr(self, key)

@@ -39,10 +39,18 @@ class Gradient(NamedTuple):
     """How many rows the batch had."""
 
 
+class ProjectedGradient(Gradient):
+    """From a pass that has moved the parameters itself, as an Embedding with `max_norm` does."""
+
+    x: Tensor
+
+
 class DifferentiableTask(Task, ABC):
     """A shard of rows, a model whose parameters are one flat vector x, and a loss that is a mean over rows."""
 
     rows: int
+    fewest_rows = 2
+    """A node with less only relays, since BatchNorm cannot take a batch of one row."""
     batcher: Batcher | None = None
     """Shared by the nodes of a process, if the scenario has `batch_nodes`."""
 

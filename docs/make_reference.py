@@ -22,7 +22,7 @@ from netsim.hardware.network_model import NetworkModel
 from netsim.topologies import Topology
 from runners.scenario.schema import MENUS, TABLES, Scenario
 from runners.studies.outcomes import Target
-from runners.tasks.models import Model, UserModel
+from runners.tasks.modules.models import Model, UserModel
 from runners.tasks.registry import TASKS
 
 PAGE = Path(__file__).with_name("scenario-reference.md")

@@ -1,4 +1,4 @@
-"""The Python API: what the commands do, and all that a method of your own is written with."""
+"""The Python API: what the commands do, and all that a method or a task of your own is written with."""
 
 import pkgutil
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,9 @@ from algorithms.descent import Descent, State
 from algorithms.tasks import BinaryTask, DifferentiableTask, Task
 from gossiplab._commands import Run, compare, plot, run, sweep
 from netsim import Communicator, DeadlockError, InputError, all_reduce, broadcast, gather, gossip
+from netsim.options import ExistingPath
 from runners.compare import Verdict
+from runners.tasks.datasets.torch_task import TorchTask
 
 if TYPE_CHECKING:
     from algorithms.ppdsparse.estimator import PPDSparseClassifier
@@ -30,12 +32,14 @@ __all__ = [
     "DeadlockError",
     "Descent",
     "DifferentiableTask",
+    "ExistingPath",
     "InputError",
     "Mixing",
     "PPDSparseClassifier",
     "Run",
     "State",
     "Task",
+    "TorchTask",
     "Verdict",
     "all_reduce",
     "broadcast",

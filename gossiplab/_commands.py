@@ -17,6 +17,7 @@ from netsim.errors import InputError
 from runners.cli import console
 from runners.cli.runs import ConsoleReporter, status_of
 from runners.common.formatting import setting_label
+from runners.common.user_code import HANDED_IN
 from runners.compare import Verdict, compare_runs
 from runners.scenario.files import BUNDLED, Override, find_scenario
 from runners.storage.destination import RESULTS
@@ -46,6 +47,8 @@ def run(
     **settings: Any,
 ) -> Run:
     """Run a scenario, from a file or by its bundled name, with its keys and tables overridden by `settings`.
+
+    `model=`, `data=` and `loss=` train any torch module on any map-style Dataset.
 
     With backend="mpi", start the script under mpirun; every rank gets the result. A run that diverges is returned
     too, and says so in its summary.
@@ -139,11 +142,15 @@ def _join_job(overrides: list[Override], device: str) -> MpiJob:
     job = MpiJob(join(), device)
     on_rank_0 = job.broadcast(overrides)
     with job.agreeing():
-        if differing := [".".join(own.key) for own in overrides if own not in on_rank_0]:
-            raise InputError(
-                f"{differing[0]} differs from rank 0's. Give every rank the same: seed what is drawn at random, "
+        for own in (own for own in overrides if own not in on_rank_0):
+            message = (
+                f"{'.'.join(own.key)} differs from rank 0's. Give every rank the same: seed what is drawn at random, "
                 "as with torch.manual_seed(0) before a module is built"
             )
+            # A data set or a loss may well hold something of its own rank, such as a log's name.
+            if own.key[0] not in ("data", "task") or own.value not in [*HANDED_IN]:
+                raise InputError(message)
+            console.show_remarks(warnings=[f"on rank {job.ranks[0]}: {message}"])
     return job
 
 
@@ -179,17 +186,20 @@ class Run:
         return read_weights(self.path)
 
     def predict(self, data: Any, *, top: int | None = None, device: DeviceKind = "auto") -> pd.DataFrame:
-        """The table that `gossiplab predict` writes, for a file, an array or a DataFrame."""
+        """The table that `gossiplab predict` writes, for a file, an array, a DataFrame or a Dataset."""
         import pandas as pd
 
         from runners.predict import predict
 
         with tempfile.TemporaryDirectory() as folder, keeping_threads():
             translator = Translator(Path(folder))
-            classifies = not task_of(RunFolder(self.path), self.summary).many_labels_a_row
-            path = Path(data) if isinstance(data, str | os.PathLike) else translator.data_file(data, classifies)
+            task = task_of(RunFolder(self.path), self.summary)
+            if isinstance(data, str | os.PathLike):
+                data = Path(data)
+            elif not task.predicts_objects:
+                data = translator.data_file(data, not task.many_labels_a_row)
             save_files(translator.files)
-            prediction = predict(RunFolder(self.path), path, top, DeviceRequest(device))
+            prediction = predict(RunFolder(self.path), data, top, DeviceRequest(device))
             header, *rows = prediction.rows
         console.show_remarks(prediction.notes)
         return pd.DataFrame(rows, columns=header)

@@ -2,36 +2,30 @@
 
 Graphs and arrays are saved as files named after their contents. So they are read by the same rules as any other
 file, and a run's scenario.toml repeats it.
-
-Classes and modules cannot be saved, and get a reference that holds a digest of what they do. Two that differ are
-then two points of a sweep, and one that has been edited does not resume the other's run.
 """
 
-import copy
 import hashlib
-import inspect
 import io
 import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from algorithms.base import Algorithm
-from algorithms.registry import ALGORITHMS
+from gossiplab._references import name_algorithm, name_model, name_object
 from netsim.errors import InputError
 from netsim.payloads import is_tensor
-from runners.checkpoints.states import UnsavableError, pack
-from runners.common.user_code import hand_in
 from runners.scenario.files import Key, Override
 from runners.scenario.schema import MENUS, TABLES
+from runners.tasks.datasets.definition import DatasetTask
+from runners.tasks.datasets.torch_task import TorchTask
+
+FUNCTION_KEYS = {"loss": "loss_function", "collate_fn": "collate_fn"}
 
 
 class Translator:
@@ -40,17 +34,31 @@ class Translator:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self.files: dict[Path, bytes] = {}
+        self._takes_datasets = False
 
     def overrides(self, settings: Mapping[str, Any]) -> list[Override]:
         """A dict or a name sets some of a table's keys, and an object replaces the table."""
         overrides = []
-        for name, value in settings.items():
+        for name, value in self._with_task(dict(settings)).items():
             plain = self.translate(name, value)
             if name in TABLES and isinstance(value, Mapping | str) and isinstance(plain, dict):
                 overrides += [Override((name, key), item) for key, item in plain.items()]
             else:
                 overrides.append(Override(tuple(name.split(".")), plain))
         return overrides
+
+    def _with_task(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """A loss makes the task `dataset`, and a task's instance brings its options as [data]."""
+        given = {key: settings.pop(name) for name, key in FUNCTION_KEYS.items() if name in settings}
+        if given := {key: function for key, function in given.items() if function is not None}:
+            data = settings.get("data", {})
+            settings["data"] = {**(data if isinstance(data, Mapping) else {"path": data}), **given}
+            settings.setdefault("task", DatasetTask.name)
+        if isinstance(task := settings.get("task"), TorchTask):
+            options = {key: getattr(task, key) for key in task.model_fields_set}
+            settings |= {"task": type(task), "data": {**options, **settings.get("data", {})}}
+        self._takes_datasets = settings.get("task") == DatasetTask.name
+        return settings
 
     def translate(self, dotted: str, value: Any) -> Any:
         """What TOML would hold for a key or a whole table."""
@@ -67,6 +75,8 @@ class Translator:
 
     def data_file(self, data: Any, one_label_a_row: bool = False) -> Path:
         """Of a DataFrame, or of features with or without their labels. The flag decides for sparse ones without."""
+        if callable(data) or _is(data[0] if isinstance(data, list) and data else data, "torch.utils.data", "Dataset"):
+            raise InputError("data: a Dataset needs a loss; add `loss=`, a function of the model and a batch")
         if _is(data, "pandas", "DataFrame"):
             return self._keep("table", ".csv", data.to_csv(index=False).encode())
         features, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
@@ -82,8 +92,10 @@ class Translator:
             return value
         if isinstance(value, os.PathLike):
             return str(Path(value).resolve())
+        if key == ("task",) or (key[0] == "data" and key[-1] in FUNCTION_KEYS.values()):
+            return name_object(value)
         if key in (("data", "path"), ("data", "test_path")):
-            return str(self.data_file(value))
+            return name_object(value) if self._takes_datasets else str(self.data_file(value))
         if _is(value, "networkx", "Graph"):
             from netsim.graph_files.markup import as_graphml
 
@@ -165,69 +177,3 @@ def _is(value: object, module: str, kind: str) -> bool:
 
 def _is_sparse(value: object) -> bool:
     return _is(value, "scipy.sparse", "sparray") or _is(value, "scipy.sparse", "spmatrix")
-
-
-def name_algorithm(kind: type) -> str:
-    if ours := [name for name, algorithm in ALGORITHMS.items() if algorithm is kind]:
-        return ours[0]
-    defaults = [(name, field.default) for name, field in getattr(kind, "model_fields", {}).items()]
-    return hand_in(kind, kind.__name__, _contents(kind.__module__, kind, repr(defaults)))
-
-
-def name_model(model: Any) -> str:
-    """Of a torch module, or of a function or class that makes one."""
-    if not hasattr(type(model), "state_dict"):
-        maker = model.func if isinstance(model, partial) else model
-        name = getattr(maker, "__name__", "")
-        return hand_in(model, name if name.isidentifier() else "model", _contents(maker.__module__, model, name))
-    # A copy, since the caller may go on to train or change theirs.
-    kept = copy.deepcopy(model)
-    settings = [[value for key, value in vars(part).items() if key[0] != "_"] for part in kept.modules()]
-    contents = _contents(type(kept).__module__, type(kept), repr(kept), dict(kept.state_dict()), settings)
-    return hand_in(lambda: copy.deepcopy(kept), type(model).__name__, contents)
-
-
-def _contents(module: str, *things: Any) -> bytes:
-    """The code that these reach within one module, and the numbers, text and arrays which that code can see."""
-    seen: dict[int, Any] = {}
-
-    def walk(thing: Any) -> Iterator[bytes]:
-        if isinstance(thing, set | frozenset):
-            # Their order changes from one process to the next.
-            yield repr(sorted(map(repr, thing))).encode()
-        elif isinstance(thing, tuple | list | dict | partial | CodeType) or _is_code_in(module, thing):
-            # Only code is looked at once. Whether two equal tuples are one object is a matter of chance.
-            if not callable(thing) or id(thing) not in seen:
-                seen[id(thing)] = thing
-                for part in _parts(thing):
-                    yield from walk(part)
-        else:
-            with suppress(UnsavableError):
-                yield pack(thing, {})
-
-    return b"".join(walk(things))
-
-
-def _is_code_in(module: str, thing: Any) -> bool:
-    return (inspect.isfunction(thing) or inspect.isclass(thing)) and thing.__module__ == module
-
-
-def _parts(thing: Any) -> list[Any]:
-    if inspect.isclass(thing):
-        members = [(name, member) for name, member in vars(thing).items() if name == "__init__" or name[:2] != "__"]
-        unwrapped = [(name, getattr(each, "fget", getattr(each, "__func__", each))) for name, each in members]
-        return [*thing.__bases__, *(pair for pair in unwrapped if pair[0] != "model_config")]
-    if inspect.isfunction(thing):
-        enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
-        named = [thing.__globals__.get(name) for name in _names_in(thing.__code__)]
-        return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *enclosed, *named]
-    if isinstance(thing, CodeType):
-        return [thing.co_code, thing.co_names, thing.co_consts]
-    if isinstance(thing, partial):
-        return [thing.func, thing.args, thing.keywords]
-    return list(thing.items() if isinstance(thing, dict) else thing)
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant))
-    return [*code.co_names, *inner]

@@ -14,6 +14,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 
 from netsim.errors import InputError, suggest
 
+# In a validation's context: what the options name is not needed any more, as a run's data are not for predicting.
+MAY_BE_GONE = "may be gone"
+
 
 class Options(BaseModel):
     """Immutable, validated settings. Unknown keys, NaN and values of another type are refused."""
@@ -65,7 +68,11 @@ def locate(text: object, info: ValidationInfo) -> Path:
     """Make a path absolute. The validation context names the folders in which each key's path may start."""
     if not isinstance(text, str | Path) or text == "":
         raise ValueError(f"expected a path in quotes, got {text!r}")
-    return locate_in((info.context or {}).get(info.field_name, [Path.cwd()]), text)
+    return locate_in(folders_of(info), text)
+
+
+def folders_of(info: ValidationInfo) -> list[Path]:
+    return list((info.context or {}).get(info.field_name, [Path.cwd()]))
 
 
 def locate_in(folders: list[Path], path: str | Path) -> Path:
@@ -95,5 +102,11 @@ def known_encoding(name: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(known_encoding)]
+
+
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    return path if (info.context or {}).get(MAY_BE_GONE) else must_exist(path)
+
+
 AnyPath = Annotated[Path, BeforeValidator(locate)]
-ExistingPath = Annotated[AnyPath, AfterValidator(must_exist)]
+ExistingPath = Annotated[AnyPath, AfterValidator(_existing)]

@@ -2,19 +2,22 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from netsim.errors import InputError
 from runners.cli import console
 from runners.cli.command import SUCCESS, add_device_option, add_output_option, command, new_parser
-from runners.scenario.loading import load_scenario
+from runners.scenario.files import parse_overrides
+from runners.scenario.loading import Draft
 from runners.storage.results import RUN_FILES, SCENARIO, RunFolder
 from runners.storage.saving import save_csv, with_its_folder, write_csv
+from runners.storage.toml_files import read_toml
 from runners.tasks.base import Prediction
 from runners.tasks.devices import DeviceRequest
 from runners.tasks.registry import task_of
 
-# The run's training data, graph files and first weights, and mostly its algorithm, need not exist any more.
-NOT_NEEDED = ["topology=", "network=", "data=", "model.start_from=", "compression=", "faults="]
+# What a run's training read need not exist any more.
+NOT_NEEDED = "topology", "network", "data", "model.start_from", "algorithm", "compression", "faults"
 
 
 @command
@@ -49,13 +52,15 @@ def main(argv: list[str] | None) -> int:
     return SUCCESS
 
 
-def predict(run: RunFolder, data: Path, top: int | None, device: DeviceRequest) -> Prediction:
+def predict(run: RunFolder, data: Any, top: int | None, device: DeviceRequest) -> Prediction:
+    """`data` is a file, or an object for a task that takes one."""
     task = task_of(run, run.read_summary())
-    if not data.exists():
+    if isinstance(data, Path) and not data.exists():
         raise InputError(f"{data} does not exist")
     if top is not None and top < 1:
         raise InputError(f"--top must be 1 or more, not {top}")
-    scenario = load_scenario(run.path / SCENARIO, NOT_NEEDED + ["algorithm="] * (not task.predicts_with_method))
+    removals = parse_overrides(f"{key}=" for key in NOT_NEEDED if key not in task.predicts_with)
+    scenario = Draft(run.path / SCENARIO, read_toml(run.path / SCENARIO), removals, predicting=True).check()
     return scenario.definition.predict(run, scenario.task_settings(device), data, top)
 
 

@@ -38,6 +38,12 @@ def simulate(tmp_path):
     return run
 
 
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing takes most of a small run's time."""
+    monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
+
+
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="how often test_killed.py kills a run, on each backend")
 

@@ -21,8 +21,8 @@ from runners.data.layout import ReadOptions
 from runners.data.sparse_formats import read_sparse
 from runners.scenario.loading import load_scenario
 from runners.sweeps.definition import load_sweep
-from runners.tasks.classification.preprocessing import encode_table, fit_columns
 from runners.tasks.devices import DeviceRequest
+from runners.tasks.supervised.preprocessing import encode_table, fit_columns
 from runners.training.experiment import Experiment
 from tests.support import ROOT
 

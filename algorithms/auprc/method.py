@@ -42,7 +42,8 @@ class ApMethod(Descent):
     margin: Rate = 1.0
     """The squared hinge's margin, between scores that lie in 0 to 1."""
     warmup_steps: NonNegativeInt = 0
-    """The first steps use the cross-entropy instead, on the same batches. They count towards `steps`."""
+    """The first steps use the cross-entropy instead, on the same batches. They count towards `steps`. For a
+    ramp of the learning rate, see `lr_warmup`."""
     warmup_lr: Rate | None = None
     """The constant learning rate of the warm-up. If left out, 0.1, or `lr` with Adam."""
 
@@ -77,13 +78,15 @@ class ApMethod(Descent):
             return task.flops(sum(sizes))
 
         if task.batcher is None:
-            return await comm.compute(self._gradient, task, state, t, work=work)
-        kind = id(self), sizes, t < self.warmup_steps
-        return await task.batcher.compute(comm, self._gradient, self._gradients, task, state, t, kind=kind, work=work)
+            v, state = await comm.compute(self._gradient, task, state, t, work=work)
+        else:
+            kind, ways = (id(self), sizes, t < self.warmup_steps), (self._gradient, self._gradients)
+            v, state = await task.batcher.compute(comm, *ways, task, state, t, kind=kind, work=work)
+        return v if self.averages_gradients else self._clipped(v), state
 
     def learning_rate(self, t: int) -> float:
         if t < self.warmup_steps:
-            return self.warmup_lr or (self.lr if self.optimizer == "adam" else SGD_WARMUP_LR)
+            return self._ramped(self.warmup_lr or (self.lr if self.optimizer == "adam" else SGD_WARMUP_LR), t)
         return super().learning_rate(t)
 
     def objective_gradient(self, scores: Tensor, labels: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from netsim.collectives import all_reduce_bytes
 class Centralized(ApMethod):
     needs_doubly_stochastic = False
     default_compression = None
+    averages_gradients = True
 
     async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:
         v, state = await self.gradient(comm, task, state, t)

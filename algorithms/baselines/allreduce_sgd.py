@@ -16,6 +16,7 @@ class AllReduceSgd(Descent):
     name = "allreduce-sgd"
     needs_doubly_stochastic = False
     default_compression = None
+    averages_gradients = True
 
     async def step(self, comm: Communicator, task: DifferentiableTask, state: State, t: int) -> State:
         g, state = await self.gradient(comm, task, state, t)

@@ -41,7 +41,7 @@ class AsyncGossip(Descent):
 
     def init(self, task: DifferentiableTask) -> AsyncState:
         # Its steps would take no time, and the run would end with them.
-        if task.rows < 2:
+        if task.rows < task.fewest_rows:
             raise InputError(
                 f"{self.name} needs two rows on every node, and node {task.rank} has {task.rows}; "
                 "lower topology.nodes, or share the rows out more evenly with data.partition"

@@ -104,7 +104,8 @@ class Backend(ABC):
         """Look at all nodes at the same point of their program, at no cost in time or bytes.
 
         Every node calls this equally often for a topic, and does not change its record afterwards. Once all
-        have, `review` runs in the process of node 0, and ends the run if it returns False.
+        have, `review` runs in the process of node 0, and ends the run if it returns False. A record that takes work
+        to make is given as the function that makes it.
         """
 
     @abstractmethod

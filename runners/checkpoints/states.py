@@ -63,7 +63,8 @@ def pack(state: Any, classes: Mapping[str, type]) -> bytes:
         if isinstance(value, np.ndarray | np.generic) and ARRAY_TYPE.fullmatch(value.dtype.str):
             shape = value.shape if isinstance(value, np.ndarray) else None
             return ["array", store(np.asarray(value)), value.dtype.str, shape]
-        if is_tensor(value) and (dtype := str(value.dtype).removeprefix("torch.")) in TENSOR_ITEM_SIZES:
+        is_dense_tensor = is_tensor(value) and str(value.layout) == "torch.strided"
+        if is_dense_tensor and (dtype := str(value.dtype).removeprefix("torch.")) in TENSOR_ITEM_SIZES:
             from netsim.tensors import TensorPort
 
             raw = TensorPort.bytes_of(value.detach().cpu().contiguous()) if value.numel() else np.empty(0, np.uint8)

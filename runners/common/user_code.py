@@ -10,19 +10,56 @@ import importlib.util
 import re
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ValidationInfo
 
 from netsim.errors import InputError, suggest
-from netsim.options import locate_in, must_exist
-from runners.common.shadowing import hidden_file, hidden_imports
+from netsim.options import MAY_BE_GONE, folders_of, locate_in, must_exist
+from runners.common.shadowing import OUR_PACKAGES, hidden_file, hidden_imports
 
 HANDED_IN: dict[str, Any] = {}
 """The objects that the Python API was given, by reference."""
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(?:\.\w+)*|<[0-9a-f]+>):([^\W\d]\w*)")
 _FILE_MODULE = "gossiplab_user_"
 _loaded_packages: set[str] = set()
+
+
+class Reference(str):
+    """One that has been resolved. It stands for its file's contents, where other text stands for itself."""
+
+
+def _resolved(written: str, info: ValidationInfo) -> Reference:
+    with suppress(*[InputError] * bool((info.context or {}).get(MAY_BE_GONE))):
+        written = resolve_reference(written, folders_of(info))
+    return Reference(written)
+
+
+CodeReference = Annotated[str, AfterValidator(_resolved)]
+
+
+def is_reference(name: object) -> bool:
+    """Whether it is meant as one."""
+    return isinstance(name, str) and (":" in name or name.endswith(".py"))
+
+
+@contextmanager
+def running_user_code(what: str | Callable[[], str]) -> Iterator[None]:
+    """A failure becomes one message, with the traceback from where it leaves gossiplab."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        entry = error.__traceback__
+        while entry and entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] in OUR_PACKAGES:
+            entry = entry.tb_next
+        trace = "".join(traceback.format_exception(type(error), error, entry)).rstrip()
+        raise InputError(f"{what if isinstance(what, str) else what()} failed:\n{trace}") from None
 
 
 def hand_in(thing: object, name: str, contents: bytes) -> str:

@@ -16,10 +16,11 @@ from runners.data.examples import (
     describe_merged_labels,
     listing,
 )
-from runners.data.files import open_arrays
+from runners.data.files import DAMAGE, looks_like_npz, open_arrays
 from runners.data.layout import DataLayout, ImageLayout, ReadOptions, TableLayout
 from runners.data.pixels import channels_first, fit_images, to_bytes, unusual_range
 
+NPY_MAGIC = np.lib.format.MAGIC_PREFIX
 # For each part, the names of its features and of its labels.
 TRAIN_NAMES = [("x_train", "y_train"), ("train_x", "train_y"), ("x", "y")]
 TEST_NAMES = [("x_test", "y_test"), ("test_x", "test_y")]
@@ -45,7 +46,10 @@ def read_npz(path: Path, options: ReadOptions) -> Source:
     def read_part(x: str, y: str) -> Examples:
         features = fit_array(f"{path}: {x}", check_features(f"{path}: {x}", arrays[x]), layout)
         if y in arrays:
-            return Examples(features, read_labels(f"{path}: {y}", arrays[y], len(arrays[x])))
+            labels = read_labels(f"{path}: {y}", arrays[y], len(arrays[x]), options.numeric_label)
+            if options.numeric_label and labels.dtype.kind in "biuf":
+                return Examples(features, None, values=labels.astype(np.float64))
+            return Examples(features, Categories.of(labels))
         if not options.predicting:
             raise InputError(f"{path} has {x} but not its labels, {y}; it holds {listing(arrays)}")
         return Examples(features, None)
@@ -56,6 +60,21 @@ def read_npz(path: Path, options: ReadOptions) -> Source:
     if train[1] in arrays and arrays[train[1]].dtype.kind in "SU":
         notes += describe_merged_labels(np.unique(arrays[train[1]]))
     return source
+
+
+def read_one_array(path: Path) -> np.ndarray:
+    """A .npy file is mapped, and so may exceed memory. Of an archive, its only array or its x."""
+    if looks_like_npz(path):
+        arrays = load_arrays(path)
+        if len(arrays) != 1 and "x" not in arrays:
+            raise InputError(f"{path} holds the arrays {listing(arrays) or 'none'}; save just one, or call it x")
+        return arrays.get("x", next(iter(arrays.values())))
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except DAMAGE as error:
+        raise InputError(
+            f"{path} is no whole, uncompressed .npy file of numbers ({error}); save it with np.save"
+        ) from None
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -87,10 +106,10 @@ def check_features(where: str, array: np.ndarray) -> np.ndarray:
     return array
 
 
-def read_labels(where: str, labels: np.ndarray, rows: int) -> Categories:
+def read_labels(where: str, labels: np.ndarray, rows: int, numeric: bool) -> np.ndarray:
     if labels.dtype.kind not in "biufSU":
         raise InputError(f"{where} holds {labels.dtype}; save the labels as numbers or strings")
-    is_one_hot = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    is_one_hot = not numeric and labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
     if is_one_hot and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if labels.shape not in ((rows,), (rows, 1), (1, rows)):
@@ -100,7 +119,7 @@ def read_labels(where: str, labels: np.ndarray, rows: int) -> Categories:
         raise InputError(f"{where}[{np.isnan(labels).argmax()}] is NaN; label the row, or remove it")
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, errors="replace")
-    return Categories.of(labels)
+    return labels
 
 
 def choose_layout(where: str, array: np.ndarray, image_size: int | None) -> TableLayout | ImageLayout:

@@ -116,6 +116,14 @@ class Examples:
     classes: Categories | None
     silos: Categories | None = None
     file_names: np.ndarray | None = None
+    values: np.ndarray | None = None
+    """In the place of `classes`, where the label is read as a number. NaN where it is missing."""
+
+    @property
+    def unlabelled(self) -> np.ndarray:
+        if self.classes is not None:
+            return np.asarray(self.classes.codes == MISSING)
+        return np.ones(len(self), bool) if self.values is None else np.isnan(self.values)
 
     def __len__(self) -> int:
         return int(self.features.shape[0])
@@ -126,6 +134,7 @@ class Examples:
             None if self.classes is None else self.classes[rows],
             None if self.silos is None else self.silos[rows],
             None if self.file_names is None else self.file_names[rows],
+            None if self.values is None else self.values[rows],
         )
 
 

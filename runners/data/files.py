@@ -24,10 +24,12 @@ FOREIGN_FORMATS = {
     rb"\x80[\x02-\x05]": "a pickle, which is unsafe to load; save it as {text} or .npz",
     rb"\x89PNG|\xff\xd8\xff|GIF8": "one image; give the folder that holds the images",
     rb"(?s).{257}ustar": "a tar archive; unpack it",
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
+}
+MARKUP_FORMATS = {
     rb"\s*(\{\s*\"|\[\s*[\[{])": "JSON; export it as {text}",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, as a failed download leaves; fetch the data again",
     rb"(?i)(\s*%.*\n)*\s*@relation": "ARFF; keep only the lines below @data",
-    rb"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
 }
 
 # The peak of reading a table, by what it holds.
@@ -59,11 +61,11 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"{path}: the archive is {fault}; download or copy it again") from None
 
 
-def refuse_foreign(path: Path, text: str) -> None:
+def refuse_foreign(path: Path, text: str, or_markup: bool = True) -> None:
     """So that no other format is taken for text. `text` names the text format that the caller reads."""
     with open_bytes(path) as file:
         start = file.read(4096)
-    for magic, description in FOREIGN_FORMATS.items():
+    for magic, description in (FOREIGN_FORMATS | (MARKUP_FORMATS if or_markup else {})).items():
         if re.match(magic, start):
             raise InputError(f"{path} is {description.format(text=text)}")
 

@@ -52,7 +52,7 @@ DataLayout = Annotated[TableLayout | ImageLayout | LibsvmLayout, Field(discrimin
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a file. All but the last two fields mean what the [data] keys of those names mean."""
+    """How to read a file. All but the last three fields mean what the [data] keys of those names mean."""
 
     label: str | int | None = None
     silo: str | int | None = None
@@ -63,6 +63,8 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     image_size: int | None = None
+    standardise: bool | None = None
+    numeric_label: bool = False
     like: DataLayout | None = None
     """The training file's layout, when this is a later file."""
     predicting: bool = False

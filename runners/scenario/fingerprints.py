@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from netsim.options import Options
-from runners.common.user_code import file_of, short_name
+from runners.common.user_code import Reference, file_of, short_name
 from runners.scenario.schema import MENUS, TABLES, Scenario
 from runners.storage.results import MODEL
 
@@ -72,6 +72,8 @@ class Fingerprints:
 
     def _plain(self, value: Any) -> Any:
         """As JSON gives it back."""
+        if isinstance(value, Reference):
+            return self._name(str(value))
         if isinstance(value, Path):
             if value not in self._digests:
                 self._digests[value] = _digest(value)

@@ -1,8 +1,8 @@
 """From a file and its overrides to a checked Scenario, or to one message that names the place and the mend."""
 
 import copy
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from algorithms.base import Algorithm
 from netsim.errors import InputError
-from netsim.options import Options, locate_in, must_exist
+from netsim.options import MAY_BE_GONE, Options, locate_in, must_exist
 from runners.scenario.files import Key, Override, parse_overrides
 from runners.scenario.messages import explain
 from runners.scenario.profile import MACHINE, PROFILE_TABLES, read_profile
-from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, algorithms_for, check_task, tables_for
+from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, algorithms_for, check_task, pick_task, tables_for
 from runners.storage.toml_files import read_toml
 from runners.tasks.registry import TASKS, tasks_with_key
 
@@ -31,7 +31,10 @@ def load_scenario(
 class Draft:
     """A file's tables with the overrides applied, which remembers where each value came from."""
 
-    def __init__(self, path: Path, document: dict[str, Any], overrides: list[Override]) -> None:
+    def __init__(
+        self, path: Path, document: dict[str, Any], overrides: list[Override], predicting: bool = False
+    ) -> None:
+        self._predicting = predicting
         self._path = path
         self._original = document
         self._document = copy.deepcopy(document)
@@ -64,16 +67,18 @@ class Draft:
         # A misspelt table is reported before the defaults that stand in for it can fail.
         if settings.keys() - Scenario.model_fields.keys():
             self._validate(Scenario, settings, ())
-        if suited := algorithms_for(settings.get("task")):
-            self._document["algorithm"].setdefault("name", suited[0])
+        with self._blaming(("task",)):
+            task = pick_task(settings["task"], self._folders(("task",))) if "task" in settings else None
+        if task is not None:
+            self._document["algorithm"].setdefault("name", algorithms_for(task)[0])
         algorithm = cast(type[Algorithm], self._pick("algorithm", self._document))
-        try:
-            task = settings["task"] = check_task(settings.get("task", algorithm.tasks[0]), algorithm)
-        except ValueError as error:
-            raise self._error(("task",), str(error)) from None
-        self._document["model"].setdefault("name", TASKS[task].default_model)
+        task = task or TASKS[algorithm.tasks[0]]
+        with self._blaming(("task",)):
+            check_task(task, algorithm)
+        settings["task"] = task.name
+        self._document["model"].setdefault("name", task.default_model)
         self._document["compression"].setdefault("kind", algorithm.default_compression or "none")
-        tables = {name: self._check_table(name, checker) for name, checker in tables_for(task).items()}
+        tables = {name: self._check_table(name, checker) for name, checker in tables_for(task.name).items()}
         return self._validate(Scenario, settings | tables, ()).resolved(planned_steps)
 
     def _profile_path(self) -> Path:
@@ -109,14 +114,20 @@ class Draft:
     def _pick(self, name: str, document: dict[str, Any]) -> type[Options]:
         key = name, MENUS[name].selector
         table = document.get(name)
-        try:
+        with self._blaming(key):
             return MENUS[name].pick(table if isinstance(table, dict) else {}, self._folders(key))
+
+    @contextmanager
+    def _blaming(self, key: Key) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
             raise self._error(key, str(error)) from None
 
     def _validate(self, options: type[T], values: dict[str, Any], table: Key) -> T:
         try:
-            return options.model_validate(values, context={key: self._folders((*table, key)) for key in values})
+            folders = {key: self._folders((*table, key)) for key in values}
+            return options.model_validate(values, context={**folders, MAY_BE_GONE: self._predicting})
         except ValidationError as error:
             raise self._error(*explain(error, options, table)) from None
 

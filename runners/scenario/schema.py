@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from algorithms.base import Algorithm
 from algorithms.compression import COMPRESSIONS, Compression
@@ -17,11 +17,12 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.options import Choice, ExistingPath, Options
 from netsim.topologies import TOPOLOGIES, Topology
+from runners.common.user_code import Reference, is_reference, resolve_reference, short_name
 from runners.scenario.user_algorithm import user_algorithm
 from runners.tasks.base import TaskDefinition, TaskSettings
 from runners.tasks.devices import CPU, DeviceRequest
-from runners.tasks.models import MODELS, Model, UserModel
-from runners.tasks.registry import TASKS
+from runners.tasks.modules.models import MODELS, Model, UserModel
+from runners.tasks.registry import TASKS, find_task
 
 EVALUATIONS = 20
 
@@ -42,7 +43,7 @@ class Menu:
             raise InputError(f"expected a name in quotes, got {name!r}; choose from {', '.join(self.choices)}")
         if name in self.choices:
             return self.choices[name]
-        if self.user_code is not None and (":" in name or name.endswith(".py")):
+        if self.user_code is not None and is_reference(name):
             return self.user_code(name, folders)
         hint = suggest(name, self.choices)
         if self.user_code is not None and not hint.endswith("?"):
@@ -58,26 +59,31 @@ MENUS = {
 }
 
 
-def algorithms_for(task: object) -> list[str]:
-    definition = TASKS.get(str(task))
-    return [name for name, algorithm in ALGORITHMS.items() if definition and definition.suits(algorithm)]
+def pick_task(name: object, folders: list[Path]) -> type[TaskDefinition]:
+    if is_reference(name):
+        return find_task(resolve_reference(str(name), folders))
+    if not isinstance(name, str) or name not in TASKS:
+        hint = suggest(str(name), TASKS)
+        raise InputError(f"{name!r} is unknown; {hint}" + ', or name your own as "./file.py:Class"' * (hint[-1] != "?"))
+    return TASKS[name]
 
 
-def check_task(task: object, algorithm: type[Algorithm]) -> str:
-    if not isinstance(task, str) or task not in TASKS:
-        raise ValueError(f"{task!r} is unknown; {suggest(str(task), TASKS)}")
-    if not TASKS[task].suits(algorithm):
+def algorithms_for(task: type[TaskDefinition]) -> list[str]:
+    return [name for name, algorithm in ALGORITHMS.items() if task.suits(algorithm)]
+
+
+def check_task(task: type[TaskDefinition], algorithm: type[Algorithm]) -> None:
+    if not task.suits(algorithm):
         suited = [name for name, other in TASKS.items() if other.suits(algorithm)]
-        raise ValueError(
-            f"{algorithm.name} does not work with {task}, but with {', '.join(suited)}; "
+        raise InputError(
+            f"{algorithm.name} does not work with {short_name(task.name)}, but with {', '.join(suited)}; "
             f"change the task, or choose algorithm.name from {', '.join(algorithms_for(task))}"
         )
-    return task
 
 
 def tables_for(task: str) -> dict[str, type[Options] | Menu]:
     """The tables that apply to a run of this task, in the order in which they are written."""
-    definition = TASKS[task]
+    definition = find_task(task)
     return {
         "topology": MENUS["topology"],
         "network": NetworkModel,
@@ -93,8 +99,9 @@ def tables_for(task: str) -> dict[str, type[Options] | Menu]:
 class Scenario(Options):
     """One run."""
 
-    task: str
-    """What is learnt: one of the [tasks](#tasks). If left out, the first that the algorithm works with."""
+    task: Annotated[str, AfterValidator(Reference)]
+    """What is learnt: one of the [tasks](#tasks), or your own as `"./file.py:Class"`. If left out, the first
+    that the algorithm works with."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     steps: int | None = Field(400, ge=1, le=10**9)
@@ -145,7 +152,7 @@ class Scenario(Options):
 
     @property
     def definition(self) -> type[TaskDefinition]:
-        return TASKS[self.task]
+        return find_task(self.task)
 
     def task_settings(self, device: DeviceRequest = CPU, ranks: range | None = None) -> TaskSettings:
         nodes, switches = self.topology.nodes, (self.gradient_norm, self.batch_nodes)

@@ -18,6 +18,13 @@ PARAMETERS = {
     "finish": ["comm", "task", "state"],
     "restart": ["comm", "task", "state"],
 }
+HEEDED_BY = {
+    "gamma": ["accumulate"],
+    "optimizer": ["descend"],
+    "weight_decay": ["descend"],
+    "lr_warmup": ["learning_rate", "descend"],
+    "clip_norm": ["gradient"],
+}
 
 
 def user_algorithm(written: str, folders: list[Path]) -> type[Algorithm]:
@@ -28,21 +35,32 @@ def user_algorithm(written: str, folders: list[Path]) -> type[Algorithm]:
         raise InputError(f"{written} is no algorithm; name a subclass of gossiplab.Descent or gossiplab.Averaging")
     if problem := _problem_with(found):
         raise InputError(f"{written} {problem}")
-    return type(found.__name__, (found,), {"name": reference, "__module__": found.__module__})
+    members: dict[str, object] = {"name": reference, "__module__": found.__module__}
+    if issubclass(found, Descent):
+        declared = {key for kind in _own_classes(found) for key in inspect.get_annotations(kind)}
+        members["reserved_options"] = declared & _names_used(found)
+    return type(found.__name__, (found,), members)
 
 
 def unheeded_options(algorithm: Algorithm) -> list[str]:
     """Warnings of options that are set, which every gradient method inherits but this one's code never gets to."""
     if not isinstance(algorithm, Descent):
         return []
-    own = (kind for kind in type(algorithm).__mro__ if kind not in Descent.__mro__)
-    functions = [member for kind in own for member in vars(kind).values() if inspect.isfunction(member)]
-    named = {name for function in functions for name in function.__code__.co_names}
+    named = _names_used(type(algorithm))
     return [
-        f"algorithm.{key} seems to have no effect, as {short_name(algorithm.name)} does not call `{method}`"
-        for key, method in {"gamma": "accumulate", "optimizer": "descend", "weight_decay": "descend"}.items()
-        if getattr(algorithm, key) != Descent.model_fields[key].default and not named & {key, method}
+        f"algorithm.{key} seems to have no effect, as {short_name(algorithm.name)} does not call `{methods[0]}`"
+        for key, methods in HEEDED_BY.items()
+        if getattr(algorithm, key) != Descent.model_fields[key].default and not named & {key, *methods}
     ]
+
+
+def _own_classes(algorithm: type[Algorithm]) -> list[type]:
+    return [kind for kind in algorithm.__mro__ if kind not in Descent.__mro__]
+
+
+def _names_used(algorithm: type[Algorithm]) -> set[str]:
+    members = (member for kind in _own_classes(algorithm) for member in vars(kind).values())
+    return {name for member in members if inspect.isfunction(member) for name in member.__code__.co_names}
 
 
 def _problem_with(algorithm: type[Algorithm]) -> str | None:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import tomli_w
@@ -81,7 +81,7 @@ class RunFolder:
         """Files within this folder, or within the one that it `moves_with`, get relative paths."""
         document, here = tomllib.loads(toml), self.path.resolve()
         within = f"{here if moves_with is None else moves_with.resolve()}{os.sep}"
-        for name, table in document.items():
+        for name, table in [("", document), *document.items()]:
             for key, value in table.items() if isinstance(table, dict) else ():
                 # An algorithm of the user's own may have text options that only look like paths.
                 if isinstance(value, str) and value.startswith(within) and (name != "algorithm" or key == "name"):
@@ -149,11 +149,6 @@ class RunFolder:
             raise InputError(f"{self.path / name} is damaged: {error}") from None
 
 
-def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of a .safetensors file, or of the model in a run's folder."""
-    return read_model(path / MODEL if path.is_dir() else path)
-
-
 def hash_weights(weights: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name in sorted(weights):
@@ -173,12 +168,13 @@ def write_model(path: Path, weights: Mapping[str, np.ndarray]) -> str:
     return str(about["model_sha256"])
 
 
-def read_model(path: Path) -> dict[str, np.ndarray]:
+def read_weights(path: Path, framework: Literal["np", "pt"] = "np") -> dict[str, Any]:
+    """The arrays of a .safetensors file, or of the model in a run's folder. As tensors, they may be of any type."""
     from safetensors import SafetensorError, safe_open
 
-    mend = "copy it again"
+    path, mend = path / MODEL if path.is_dir() else path, "copy it again"
     try:
-        with safe_open(path, "np") as file:
+        with safe_open(path, framework) as file:
             sealed = (file.metadata() or {}).get(METADATA_KEY)
             with decoding(path, mend):
                 about = None if sealed is None else unseal(path, sealed)
@@ -189,8 +185,8 @@ def read_model(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} does not exist") from None
     except (OSError, SafetensorError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"{path} is not a whole .safetensors file of types that NumPy has ({error}). Pickled weights (.pt, .pth) "
-            "are never read: save them with safetensors.torch.save_file(model.float().state_dict(), path)"
+            f"{path} is not a whole .safetensors file ({error}). Pickled weights (.pt, .pth) "
+            "are never read: save them with safetensors.torch.save_model(model, path)"
         ) from None
     with decoding(path, mend):
         if about is not None and any(about[key] != value for key, value in _describe(arrays).items()):
@@ -199,5 +195,6 @@ def read_model(path: Path) -> dict[str, np.ndarray]:
 
 
 def _describe(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    arrays = {name: np.asarray(values) for name, values in arrays.items()}
     layout = {name: [arrays[name].dtype.name, *arrays[name].shape] for name in sorted(arrays)}
     return {"model_sha256": hash_weights(arrays), "arrays": layout}

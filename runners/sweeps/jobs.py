@@ -13,7 +13,7 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.topologies.mixing import Mixing
 from runners.checkpoints.files import newest_first
-from runners.common.user_code import user_traceback
+from runners.common.user_code import HANDED_IN, user_traceback
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.archive import read_tapes
@@ -62,8 +62,8 @@ def check_points(sweep: Sweep, device: str) -> bool:
             if is_new(*_task_settings(scenario), reporting and scenario.algorithm.name):
                 experiment = Experiment(scenario, DeviceRequest(device))
                 on_gpu |= experiment.task.device != "cpu"
-                goals = experiment.task.goals + (Node(experiment, 0).reported_names if reporting else [])
-                if target is not None and target.metric not in goals:
+                reported = Node(experiment, 0).reported_names if reporting else []
+                if target is not None and target.metric not in (goals := experiment.task.goals + reported):
                     raise InputError(
                         f"target.metric: this run does not aim at {target.metric!r}, but at {', '.join(goals)}. "
                         "Other metrics may need a key, such as data.validation"
@@ -86,7 +86,8 @@ def run_points(
     points: list[Point], folder: SweepFolder, jobs: int, device: str, reporter: type[Reporter]
 ) -> Iterator[tuple[Point, str | None]]:
     """Runs those that are not finished. Yields each, with its error if it failed, as it ends."""
-    with Workers(jobs) as workers:
+    texts = "".join(point.scenario.to_toml() for point in points)
+    with Workers(jobs, {name: thing for name, thing in HANDED_IN.items() if name in texts}) as workers:
         waiting: dict[str, list[Point]] = {}
 
         def train(point: Point, taped: bool) -> None:

@@ -5,13 +5,15 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple, Self
 
+import cloudpickle
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
-from runners.common.user_code import HANDED_IN
+from netsim.errors import InputError
+from runners.common.user_code import HANDED_IN, short_name
 
 # Each worker has one core, so libraries should not start a thread for every core.
 THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
@@ -28,9 +30,11 @@ class Job(NamedTuple):
 class Workers:
     """Each is a pool of one, since a pool gives up all its work when one of its processes dies."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, handed_in: Mapping[str, Any]) -> None:
+        """Each gets a copy of the Python API's objects."""
+        self._objects = {name: _pickled(name, thing) for name, thing in handed_in.items()}
         self.queue: deque[Job] = deque()
-        self._pools = [_new_pool() for _ in range(count)]
+        self._pools = [_new_pool(self._objects) for _ in range(count)]
 
     def __enter__(self) -> Self:
         return self
@@ -56,21 +60,30 @@ class Workers:
         try:
             future: Future[str | None] = self._pools[number].submit(job.function, *job.arguments, worker=number)
         except BrokenProcessPool:
-            self._pools[number] = _new_pool()
+            self._pools[number] = _new_pool(self._objects)
             return self._submit(number, job)
         return future
 
 
-def _new_pool() -> ProcessPoolExecutor:
+def _pickled(name: str, thing: Any) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(thing))
+    except Exception as error:
+        raise InputError(
+            f"{short_name(name)} cannot be copied to the sweep's processes ({error}); give a function that makes it"
+        ) from None
+
+
+def _new_pool(objects: dict[str, bytes]) -> ProcessPoolExecutor:
     threads = {name: os.environ.get(name, "1") for name in THREAD_VARIABLES}
-    return ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(), HANDED_IN), env=threads)
+    return ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(), objects), env=threads)
 
 
-def _serve(parent: int, handed_in: dict[str, Any]) -> None:
+def _serve(parent: int, objects: dict[str, bytes]) -> None:
     # Ctrl-C reaches the whole process group. The parent answers it, by ending its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    HANDED_IN.update(handed_in)
+    HANDED_IN.update({name: cloudpickle.loads(pickled) for name, pickled in objects.items()})
 
 
 def _end_with(parent: int) -> None:

@@ -97,8 +97,10 @@ class TaskDefinition(ABC):
     metrics: ClassVar[Metrics] = Metrics()
     """All that it may report, in a run or a prediction."""
     many_labels_a_row: ClassVar[bool] = False
-    predicts_with_method: ClassVar[bool] = False
-    """Whether `predict` needs the method that trained the model."""
+    predicts_with: ClassVar[set[str]] = set()
+    """The tables of the run's scenario, besides [model], that `predict` needs."""
+    predicts_objects: ClassVar[bool] = False
+    """Whether `predict` takes the Python API's data as they are, and not only as a file."""
 
     device = "cpu"
     model_bytes: int
@@ -118,6 +120,11 @@ class TaskDefinition(ABC):
         return is_general or cls.name in algorithm.tasks
 
     @classmethod
+    def define(cls, metric: str) -> Metric | None:
+        """None for a metric that is not this task's."""
+        return cls.metrics.get(metric)
+
+    @classmethod
     def check(cls, settings: TaskSettings) -> None:
         """Refuses, before any data are read, a key that would do nothing."""
         positives = getattr(settings.algorithm, "positives_per_batch", 0)
@@ -132,7 +139,7 @@ class TaskDefinition(ABC):
     @abstractmethod
     def share(self, rank: int) -> Task: ...
 
-    def snapshot(self, state: Any) -> tuple[Array, ...]:
+    def snapshot(self, share: Any, state: Any) -> tuple[Array, ...]:
         """What `evaluate` needs of a node's state."""
         return (state.x,)
 

@@ -5,17 +5,27 @@ from typing import Any
 from algorithms.base import Algorithm
 from algorithms.registry import ALGORITHMS
 from runners.common.metrics import Metric, Metrics
+from runners.common.user_code import is_reference
 from runners.storage.results import RunFolder
 from runners.tasks.base import TaskDefinition
-from runners.tasks.classification.binary import Binary
-from runners.tasks.classification.multiclass import Multiclass
 from runners.tasks.convex.definition import LeastSquares, Logistic
+from runners.tasks.datasets.definition import DatasetTask, user_task
+from runners.tasks.datasets.language import Language
 from runners.tasks.multilabel.definition import Multilabel
+from runners.tasks.supervised.binary import Binary
+from runners.tasks.supervised.multiclass import Multiclass
+from runners.tasks.supervised.regression import Regression
 from runners.tasks.vector import Vector
 
 TASKS: dict[str, type[TaskDefinition]] = {
-    task.name: task for task in (Binary, Multiclass, LeastSquares, Logistic, Multilabel, Vector)
+    task.name: task
+    for task in (Binary, Multiclass, Regression, Language, DatasetTask, LeastSquares, Logistic, Multilabel, Vector)
 }
+
+
+def find_task(name: str) -> type[TaskDefinition]:
+    """By its name, or by a reference that has been resolved."""
+    return TASKS.get(name) or user_task(name)
 
 
 def tasks_with_key(key: str) -> list[str]:
@@ -26,13 +36,15 @@ def tasks_with_key(key: str) -> list[str]:
 def define_metrics(task: type[TaskDefinition], algorithm: type[Algorithm], names: list[str]) -> Metrics:
     """Those that the task does not declare are the method's."""
     return Metrics(
-        {name: task.metrics.get(name) or Metric(name.replace("_", " "), algorithm.direction_of(name)) for name in names}
+        {name: task.define(name) or Metric(name.replace("_", " "), algorithm.direction_of(name)) for name in names}
     )
 
 
 def task_of(run: RunFolder, summary: dict[str, Any]) -> type[TaskDefinition]:
+    """Without running any of the user's code."""
     # The first release's summaries name neither their task nor their metrics' directions.
-    return TASKS.get(summary.get("task") or str(run.read_scenario().get("task")), TaskDefinition)
+    name = summary.get("task") or str(run.read_scenario().get("task"))
+    return TASKS.get(name, DatasetTask if is_reference(name) else TaskDefinition)
 
 
 def metrics_of(run: RunFolder, summary: dict[str, Any]) -> Metrics:

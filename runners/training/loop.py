@@ -85,7 +85,7 @@ class Loop(ABC):
         def review(observation: Observation) -> bool:
             return self._recorder is None or self._recorder.record(observation)
 
-        self._backend.observe(self._backend.endpoint(node.rank), node.snapshot(state), review, EVALUATION)
+        self._backend.observe(self._backend.endpoint(node.rank), lambda: node.snapshot(state), review, EVALUATION)
 
     def _save(self, node: Node, stopping_for: int) -> None:
         """`stopping_for` is the signal that ends the run here, or 0."""

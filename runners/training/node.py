@@ -108,7 +108,7 @@ class Node:
             )
         diverged_at = int(self._finite_steps) + 1 if self.has_diverged else None
         reported = {name: float(value) for name, value in report.items()}
-        return NodeSnapshot(self.steps, diverged_at, is_down, reported, self._definition.snapshot(state))
+        return NodeSnapshot(self.steps, diverged_at, is_down, reported, self._definition.snapshot(self._task, state))
 
     def save(self) -> SavedNode:
         problem, packed = "", b""

@@ -146,7 +146,7 @@ class Recorder:
 
     def _define(self, evaluation: Evaluation) -> Metrics:
         names = [*evaluation.metrics, *evaluation.extras]
-        return define_metrics(self._scenario.definition, type(self._scenario.algorithm), names)
+        return define_metrics(type(self._experiment.task), type(self._scenario.algorithm), names)
 
     def _summarise(self, last: Milestone, model_sha256: str, account: Account) -> dict[str, Any]:
         scenario, experiment = self._scenario, self._experiment

@@ -109,6 +109,7 @@ class Simulator(Runtime):
 
 class MpiJob(Runtime):
     name = "mpi"
+    ranks: range
 
     def __init__(self, world: World, device: str, patience_s: float = PATIENCE_S) -> None:
         """A rank that has waited for `patience_s` says for whom."""

@@ -17,7 +17,7 @@ class Trained(NamedTuple):
     @property
     def metrics(self):
         task = self.experiment.task
-        return task.evaluate([task.snapshot(state) for state in self.states]).metrics
+        return task.evaluate([task.snapshot(task.share(rank), state) for rank, state in enumerate(self.states)]).metrics
 
 
 def train(name, *overrides):

@@ -15,7 +15,7 @@ from netsim.units import Seconds
 from runners import plot, predict, sim
 from runners.storage.records import FORMAT_VERSION
 from runners.storage.results import RunFolder, read_weights
-from runners.tasks.classification.flat_model import fit_weights
+from runners.tasks.supervised.row_model import fit_weights
 from tests.formats.make_samples import SAMPLES, extended, outcome, resume_sweep, simulate
 from tests.support import sets, summary_of
 

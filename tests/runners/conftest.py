@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from runners.tasks.classification.dataset import load_dataset
-from runners.tasks.classification.options import BinaryData
+from runners.tasks.supervised.dataset import load_dataset
+from runners.tasks.supervised.options import BinaryData
 
 
 @pytest.fixture

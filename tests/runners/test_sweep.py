@@ -117,7 +117,7 @@ def name_worker(worker):
 
 
 def test_a_worker_that_is_killed_costs_one_job():
-    with Workers(2) as workers:
+    with Workers(2, {}) as workers:
         workers.queue += [Job(die, (), "killed"), *(Job(name_worker, (), number) for number in range(4))]
         results = dict(workers.results())
     assert "out of memory" in results.pop("killed")

@@ -112,6 +112,7 @@ class MpiBackend(Backend):
         # A meeting may find the node in a wait, to which it then returns.
         was_held_up = timeline.held_up
         timeline.hold_up(clock.stop())
+        record = record() if callable(record) else record
         fields = {name: value for name, value in record._asdict().items() if name != "arrays"}
         header = json.dumps([fields, clock.now(), comm.bytes_sent, comm.messages_sent]).encode()
         time_s, go_on = self._confer(topic, (np.frombuffer(header, np.uint8), *record.arrays), judge)

@@ -97,6 +97,7 @@ class Simulation(Backend):
         point = topic, self._times_observed[topic, comm.rank]
         self._times_observed[topic, comm.rank] += 1
         by_rank = self._observations.setdefault(point, {})
+        record = record() if callable(record) else record
         by_rank[comm.rank] = Observation([record], self.env.now, comm.bytes_sent, comm.messages_sent)
         if len(by_rank) == comm.size:
             del self._observations[point]

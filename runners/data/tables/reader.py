@@ -63,8 +63,8 @@ def read_table(path: Path, options: ReadOptions) -> Source:
         layout, examples = options.like, read_like(text, table, options, options.like, notes)
     else:
         layout, examples = read_afresh(text, table, options, notes)
-    if examples.classes is not None and not options.predicting:
-        examples = drop_unlabelled(path, examples, examples.classes, table, notes)
+    if not options.predicting:
+        examples = drop_unlabelled(path, examples, table, notes)
     return Source(layout, examples, notes=notes)
 
 
@@ -94,14 +94,14 @@ def read_afresh(
     elif options.label is None:
         notes.append(describe_default_label(names))
 
-    as_text = {label, *forced} if silo is None else {label, silo, *forced}
+    as_text = forced | {column for column in (silo, None if options.numeric_label else label) if column is not None}
     unread = ignored | as_text
     decimal = options.decimal or sample_decimal(text, table, [c for c in range(len(names)) if c not in unread], None)
     if decimal == "," and options.decimal is None:
         notes.append("the decimal mark is a comma; see data.decimal")
     columns = parse(text, table, dict(enumerate(names)), as_text, decimal, list(options.missing or ()))
     wanted = [column for column in columns if column not in {label, silo, *ignored}]
-    features = choose_features({column: columns[column] for column in wanted}, forced, notes)
+    features = choose_features({column: columns[column] for column in wanted}, forced, options.standardise, notes)
     if not features:
         raise InputError(f"{path} has no column left to learn from: {'; '.join(notes)}")
     layout = TableLayout(
@@ -113,9 +113,15 @@ def read_afresh(
         decimal=decimal,
         encoding=options.encoding,
     )
-    notes += describe_merged_labels(columns[label].distinct[1])
+    notes += [] if options.numeric_label else describe_merged_labels(columns[label].distinct[1])
     silos = None if silo is None else read_silos(columns[silo])
-    return layout, Examples(FeatureTable(features), columns[label].categories(), silos)
+    return layout, labelled(Examples(FeatureTable(features), None, silos), columns[label], options)
+
+
+def labelled(examples: Examples, label: CellColumn, options: ReadOptions) -> Examples:
+    if options.numeric_label:
+        return replace(examples, values=label.numbers("correct it, or set data.label to the column to predict"))
+    return replace(examples, classes=label.categories())
 
 
 def read_like(text: Delimited, table: RawTable, options: ReadOptions, like: TableLayout, notes: list[str]) -> Examples:
@@ -128,6 +134,7 @@ def read_like(text: Delimited, table: RawTable, options: ReadOptions, like: Tabl
         label = f"column {places[like.label] + 1} is" if like.label in places else "none is"
         notes.append(f"{text.path.name}: columns are taken in the training data's order; {label} the label")
     numeric = [places[name] for name, kind in like.features.items() if kind == "number"]
+    numeric += [places[like.label]] if options.numeric_label and like.label in places else []
     decimal = options.decimal or sample_decimal(text, table, numeric, like.decimal)
     as_text = set(places.values()) - set(numeric)
     columns = parse(text, table, {c: names[c] for c in places.values()}, as_text, decimal, like.missing)
@@ -135,8 +142,8 @@ def read_like(text: Delimited, table: RawTable, options: ReadOptions, like: Tabl
     for name, kind in like.features.items():
         column = columns[places[name]]
         features[name] = column.categories() if kind == "category" else column.numbers("correct or empty the cell")
-    classes = columns[places[like.label]].categories() if like.label in places else None
-    return Examples(FeatureTable(features), classes)
+    examples = Examples(FeatureTable(features), None)
+    return labelled(examples, columns[places[like.label]], options) if like.label in places else examples
 
 
 def used_width(text: Delimited, table: RawTable, at_least: int) -> int:
@@ -191,12 +198,15 @@ def describe_default_label(names: list[str]) -> str:
 
 
 def choose_features(
-    columns: dict[int, CellColumn], forced: set[int], notes: list[str]
+    columns: dict[int, CellColumn], forced: set[int], standardise: bool | None, notes: list[str]
 ) -> dict[str, np.ndarray | Categories]:
     features: dict[str, np.ndarray | Categories] = {}
     left_out: dict[str, list[str]] = {}
     for place, column in columns.items():
         found = column.categories() if place in forced else read_feature(column, is_first=place == 0)
+        # Ids that repeat, such as a user's, are otherwise taken for categories.
+        if standardise is False and isinstance(found, Categories) and place not in forced and column.holds_numbers():
+            found = column.numbers(STRAY_MEND)
         if isinstance(found, str):
             left_out.setdefault(found, []).append(column.name)
         else:
@@ -233,15 +243,15 @@ def read_silos(column: CellColumn) -> Categories:
     return silos
 
 
-def drop_unlabelled(path: Path, examples: Examples, classes: Categories, table: RawTable, notes: list[str]) -> Examples:
-    unlabelled = np.flatnonzero(classes.codes == MISSING)
+def drop_unlabelled(path: Path, examples: Examples, table: RawTable, notes: list[str]) -> Examples:
+    unlabelled = np.flatnonzero(examples.unlabelled)
     if len(unlabelled) == len(examples):
         raise InputError(f"{path}: the label column is empty in every row; fill it in, or set data.label")
     if not len(unlabelled):
         return examples
     lines = listing((table.rows[row].line for row in unlabelled), 5)
     notes.append(f"{path.name}: rows left out for having no label: {len(unlabelled):,} (line {lines})")
-    return examples[np.flatnonzero(classes.codes != MISSING)]
+    return examples[np.flatnonzero(~examples.unlabelled)]
 
 
 def name_columns(header: list[str] | None, width: int) -> list[str]:

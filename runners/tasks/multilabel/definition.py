@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -50,7 +50,8 @@ class Multilabel(TaskDefinition):
         model_bytes=Metric("model size", "min", unit="bytes"),
         prediction_s_per_row=Metric("prediction time", "min", unit="s a row"),
     )
-    many_labels_a_row = predicts_with_method = True
+    many_labels_a_row = True
+    predicts_with: ClassVar = {"algorithm"}
     # Nodes hold no copy of a shared model, and its size is known only at the end.
     model_bytes = 0
     algorithm: MultilabelMethod
@@ -77,7 +78,7 @@ class Multilabel(TaskDefinition):
     def share(self, rank: int) -> Task:
         return self._training.task(rank)
 
-    def snapshot(self, state: Any) -> tuple[Array, ...]:
+    def snapshot(self, share: Task, state: Any) -> tuple[Array, ...]:
         return self._training.snapshot(state)
 
     def progress(self, state: Any) -> tuple[int, int]:

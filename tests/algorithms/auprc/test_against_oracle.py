@@ -6,11 +6,11 @@ from algorithms.auprc.objective import SURROGATES, SmoothRanks
 from algorithms.batching import Batcher
 from algorithms.descent import Descent
 from algorithms.registry import ALGORITHMS
-from runners.tasks.classification.flat_model import FlatModel
-from runners.tasks.classification.inputs import Inputs
-from runners.tasks.classification.preprocessing import Preprocessing
-from runners.tasks.classification.shards import BinaryShard
-from runners.tasks.models import Mlp
+from runners.tasks.modules.models import Mlp
+from runners.tasks.supervised.inputs import Inputs
+from runners.tasks.supervised.preprocessing import Preprocessing
+from runners.tasks.supervised.row_model import RowModel
+from runners.tasks.supervised.shards import BinaryShard
 from tests.algorithms.auprc import oracle
 from tests.support import simulation
 
@@ -83,7 +83,7 @@ def configured(name, **options):
 )
 def test_each_method_equals_its_matrix_form(name, options):
     method = configured(name, **options)
-    tasks = make_tasks(FlatModel(Mlp(hidden=[HIDDEN]), (FEATURES,), 0, "cpu"), torch.float64)
+    tasks = make_tasks(RowModel(Mlp(hidden=[HIDDEN]), (FEATURES,), 0, "cpu"), torch.float64)
     shards = [(torch.from_numpy(features), labels.astype(float).tolist()) for features, labels in make_shards()]
 
     def draw(rank, t):
@@ -100,13 +100,13 @@ def test_each_method_equals_its_matrix_form(name, options):
 @pytest.mark.parametrize("name", GRADIENT_METHODS)
 def test_a_step_stays_on_its_device_and_never_reads_a_value(name):
     """Tensors on the meta device have no values and refuse the CPU's, much as a GPU would stall or refuse."""
-    scorer = FlatModel(Mlp(batch_norm=True, dropout=0.1), (FEATURES,), 0, "meta")
+    scorer = RowModel(Mlp(batch_norm=True, dropout=0.1), (FEATURES,), 0, "meta")
     optimizer = "sgd" if name == "exact-diffusion" else "adam"
     assert train(configured(name, optimizer=optimizer), make_tasks(scorer, torch.float32)).is_meta
 
 
 def test_a_batched_step_stays_on_its_device_and_never_reads_a_value():
-    tasks, joined = make_tasks(FlatModel(Mlp(), (FEATURES,), 0, "meta"), torch.float32), []
+    tasks, joined = make_tasks(RowModel(Mlp(), (FEATURES,), 0, "meta"), torch.float32), []
     batcher = Batcher(lambda parts: joined.append(len(parts)) or torch.cat(parts))
     for task in tasks:
         task.batcher = batcher

@@ -5,7 +5,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.preprocessing import normalize
 
 from netsim.errors import InputError
-from runners.tasks.classification.preprocessing import read_for_prediction
+from runners.tasks.supervised.preprocessing import read_for_prediction
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (8, 3, 6, 5), dtype=np.uint8)
 Y = np.arange(8) % 4 == 0

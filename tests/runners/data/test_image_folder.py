@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from netsim.errors import InputError
-from runners.tasks.classification.preprocessing import read_for_prediction
+from runners.tasks.supervised.preprocessing import read_for_prediction
 
 
 @pytest.fixture

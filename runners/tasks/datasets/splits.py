@@ -1,0 +1,141 @@
+"""Which items of a map-style Dataset go to which node, and which are held out. Nothing here loads an item."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from netsim.errors import InputError
+from netsim.limits import require_memory
+from netsim.seeding import random_stream
+from runners.common.user_code import running_user_code
+from runners.tasks.datasets.torch_task import TorchTask, as_dataset
+from runners.tasks.supervised.partitions import DEFAULT_ALPHA, Population, share_out
+
+
+class Items(NamedTuple):
+    name: str
+    """Of their Dataset, for messages."""
+    dataset: Any
+    indices: np.ndarray | range
+
+
+class Splits(NamedTuple):
+    shard: Callable[[int], Items]
+    held_out: Callable[[], dict[str, list[Items]]]
+    """The parts of "test" and "val", where there are any. Only the process that evaluates asks for them."""
+
+
+def whole(name: str, data: Any) -> Items:
+    dataset = as_dataset(data)
+    if isinstance(dataset, DataLoader):
+        raise InputError(f"{name} is a DataLoader; give its .dataset, and set algorithm.batch_size and collate_fn")
+    is_map_style = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if isinstance(dataset, IterableDataset) or not is_map_style or isinstance(dataset, str) or hasattr(dataset, "iloc"):
+        found = "an IterableDataset" if isinstance(dataset, IterableDataset) else f"a {type(dataset).__name__}"
+        raise InputError(
+            f"{name} is {found}, but a step's batch is drawn by index, so that a run can repeat and resume; "
+            "give a map-style Dataset, with __len__ and __getitem__, or a list of the items"
+        )
+    with running_user_code(f"the length of {name}"):
+        return Items(name, dataset, range(len(dataset)))
+
+
+def split(task: TorchTask, seed: int, nodes: int) -> Splits:
+    with running_user_code("train_set"):
+        train = task.train_set()
+    own_set = _by_node("the training set", train, nodes)
+    if own_set is not None and task.partition != "iid":
+        raise InputError("data.partition: each node has a set of its own, so there is nothing to share out; remove it")
+
+    @cache
+    def divide(rank: int) -> dict[str, Items]:
+        items, parts = whole("the training set", train) if own_set is None else own_set(rank), {}
+        for part, share in ("test", task.test_share), ("val", task.validation):
+            if share:
+                items, parts[part] = _hold_out(items, share, random_stream(seed, f"{part} split", rank))
+        return parts | {"train": items}
+
+    shards = None if own_set else _share_out(divide(0)["train"], task, nodes, random_stream(seed, "partition"))
+
+    def held_out() -> dict[str, list[Items]]:
+        with running_user_code("test_set"):
+            test = task.test_set()
+        owners = range(nodes if own_set else 1) if task.test_share or task.validation else ()
+        parts = {part: [divide(rank)[part] for rank in owners if part in divide(rank)] for part in ("test", "val")}
+        if test is not None:
+            if task.test_share:
+                raise InputError("data.test_share: there is a test set already; remove the key")
+            own_test = _by_node("the test set", test, nodes)
+            parts["test"] = list(map(own_test, range(nodes))) if own_test else [whole("the test set", test)]
+            if not any(len(items.indices) for items in parts["test"]):
+                raise InputError("the test set is empty; give it items, or leave it out")
+        return {part: found for part, found in parts.items() if found}
+
+    return Splits(shards.__getitem__ if shards else lambda rank: divide(rank)["train"], held_out)
+
+
+def _by_node(name: str, data: Any, nodes: int) -> Callable[[int], Items] | None:
+    """None if it is one set for all."""
+    if callable(data) and not hasattr(data, "__getitem__"):
+
+        def made(rank: int) -> Items:
+            with running_user_code(f"making {name} of node {rank}"):
+                dataset = data(rank, nodes)
+            return whole(f"{name} of node {rank}", dataset)
+
+        return made
+    if not isinstance(data, list | tuple) or not data or not all(_is_a_set(each, len(data) == nodes) for each in data):
+        return None
+    if len(data) != nodes:
+        raise InputError(f"{name} is a list of {len(data)} sets, for {nodes} nodes; set topology.nodes = {len(data)}")
+    return lambda rank: whole(f"{name} of node {rank}", data[rank])
+
+
+def _is_a_set(thing: Any, one_a_node: bool) -> bool:
+    """And not an item. A list may be either, and is a set if there are as many as nodes."""
+    if isinstance(thing, list):
+        return one_a_node
+    is_item = isinstance(thing, Sequence | Mapping) or hasattr(thing, "dtype") or hasattr(thing, "keys")
+    return isinstance(thing, Dataset | DataLoader) or (hasattr(thing, "__getitem__") and not is_item)
+
+
+def _hold_out(items: Items, share: float, random: np.random.Generator) -> tuple[Items, Items]:
+    if (count := len(items.indices)) < 2:
+        raise InputError(f"{items.name} has too few items ({count}) to hold any out")
+    held = min(max(round(share * count), 1), count - 1)
+    shuffled = _shuffled(items, random)
+    return items._replace(indices=np.sort(shuffled[held:])), items._replace(indices=np.sort(shuffled[:held]))
+
+
+def _share_out(items: Items, task: TorchTask, nodes: int, random: np.random.Generator) -> list[Items]:
+    count = len(items.indices)
+    if task.partition == "contiguous":
+        shares = [items.indices[count * rank // nodes : count * (rank + 1) // nodes] for rank in range(nodes)]
+    elif task.partition == "iid":
+        shuffled = _shuffled(items, random)
+        shares = [np.sort(shuffled[rank::nodes]) for rank in range(nodes)]
+    else:
+        targets = np.asarray(getattr(items.dataset, "targets", ()))
+        if targets.shape != (len(items.dataset),):
+            raise InputError(
+                f'data.partition = "{task.partition}" needs each item\'s class without loading it; '
+                "give the Dataset an attribute `targets` that lists them, as torchvision's have"
+            )
+        indices = _as_array(items.indices)
+        classes = np.unique(targets[indices], return_inverse=True)[1]
+        population = Population(np.zeros(count, bool), classes, None, task.alpha or DEFAULT_ALPHA)
+        shares = [indices[rows] for rows in share_out(task.partition, population, nodes, random)]
+    return [items._replace(indices=share) for share in shares]
+
+
+def _shuffled(items: Items, random: np.random.Generator) -> np.ndarray:
+    what = f"shuffling the indices of {len(items.indices):,} items"
+    require_memory(24 * len(items.indices), what, 'use data.partition = "contiguous", or a set for each node')
+    return _as_array(items.indices)[random.permutation(len(items.indices))]
+
+
+def _as_array(indices: np.ndarray | range) -> np.ndarray:
+    return np.arange(indices.start, indices.stop) if isinstance(indices, range) else indices

@@ -1,0 +1,227 @@
+"""Training a torch model on labelled rows. Each such task adds its loss and its metrics."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from algorithms.batching import Batcher
+from netsim.errors import InputError
+from netsim.payloads import Array
+from runners.common.formatting import format_spread
+from runners.common.metrics import Metric, Metrics
+from runners.storage.records import seal
+from runners.storage.results import PREPROCESSING, RunFolder
+from runners.tasks.base import (
+    CONSENSUS_DISTANCE,
+    GRADIENT_NORM,
+    Curve,
+    Evaluation,
+    Guide,
+    Prediction,
+    TaskSettings,
+)
+from runners.tasks.modules.definition import ModuleTask
+from runners.tasks.supervised.options import LabelledData
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from runners.tasks.supervised.inputs import Inputs
+    from runners.tasks.supervised.shards import LabelledShard
+
+# Rows are kept as float32, which has every whole number up to this.
+LARGEST_ID = 2**24
+BATCHING_NOTE = (
+    "batch_nodes: in simulation, the model's last bits depend on which nodes compute at the same time; "
+    "under MPI each node computes alone, as without this key"
+)
+
+
+def on_each_split(**judged: Metric) -> Metrics:
+    """Without a split, they are a prediction's."""
+    return Metrics(
+        CONSENSUS_DISTANCE | GRADIENT_NORM,
+        **{
+            prefix + name: metric._replace(label=word + metric.label)
+            for prefix, word in {"": "", "test_": "test ", "val_": "validation "}.items()
+            for name, metric in judged.items()
+        },
+    )
+
+
+class Supervised(ModuleTask):
+    default_model = "mlp"
+    heeds: ClassVar = {"gradient_norm", "batch_nodes"}
+    squashes_scores: ClassVar[bool] = True
+    """Whether its loss begins with a sigmoid or a softmax."""
+
+    def __init__(self, settings: TaskSettings) -> None:
+        import torch
+
+        from runners.tasks.supervised.dataset import load_dataset
+        from runners.tasks.supervised.row_model import RowModel
+
+        def build(options: LabelledData) -> None:
+            self._data = load_dataset(options, settings.seed, settings.nodes)
+            shape, outputs = self._data.preprocessing.input_shape, self._data.preprocessing.labelling.outputs
+            self._model = RowModel(settings.model, shape, settings.seed, self.device, outputs)
+
+        super().__init__(settings)
+        self.device = settings.device.open()
+        build(self.options)
+        if self._model.reads_ids and self._data.preprocessing.standardised:
+            if self.options.standardise:
+                raise InputError(f"data.standardise: {self._model.name} looks its inputs up as ids; set it to false")
+            build(self.options.model_copy(update={"standardise": False}))
+            self.notes.append(f"{self._model.name} looks its inputs up as ids, so no column is standardised")
+        if self._model.takes_integers:
+            self._check_ids()
+        self.notes += self._data.notes
+        splits = "test_", *["val_"] * (self._data.validation is not None)
+        self.goals = [name for name in self.metrics if name.startswith(splits)]
+        self.goals += ["gradient_norm"] * settings.gradient_norm
+        if self.algorithm.batch_size == 1 and self._model.has_batch_norm:
+            raise InputError(f"algorithm.batch_size: {self._model.name} has BatchNorm, which needs 2 rows or more")
+        self._adopt(self._model)
+        self.warnings += self._data.warnings + self._model.find_hazards(self.squashes_scores)
+        self._batcher = Batcher(torch.cat) if settings.batch_nodes else None
+        if settings.batch_nodes:
+            self._model.rehearse_together()
+            self.notes.append(BATCHING_NOTE)
+
+    def share(self, rank: int) -> LabelledShard:
+        from runners.tasks.supervised.shards import SHARDS
+
+        train, rows = self._data.train, self._data.shards[rank]
+        inputs, labels = (
+            self._inputs(train.features[rows]),
+            self._data.preprocessing.labelling.encode(train.labels[rows]),
+        )
+        shard = SHARDS[self.name](self.settings.seed, rank, inputs, labels, self._model, self.options.augment)
+        shard.batcher = self._batcher
+        return shard
+
+    def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
+        weights, distance = self._load_mean(snapshots)
+        scores = {
+            split: self._data.preprocessing.labelling.decode(self._model.score_all(inputs).cpu().numpy())
+            for split, (inputs, _) in self._held_out.items()
+        }
+        metrics = {
+            f"{split}_{name}": value
+            for split, (_, labels) in self._held_out.items()
+            for name, value in self._judge(scores[split], labels).items()
+        }
+        metrics["consensus_distance"] = distance
+        if self.settings.gradient_norm:
+            metrics["gradient_norm"] = self._gradient_norm()
+
+        def files() -> dict[str, str]:
+            return {PREPROCESSING: seal(self._data.preprocessing.model_dump()), **self._files(scores["test"])}
+
+        return Evaluation(metrics, weights, files)
+
+    def describe(self) -> dict[str, str]:
+        splits = {"training": self._data.train, "validation": self._data.validation, "test": self._data.test}
+        return {
+            **super().describe(),
+            **{
+                f"{name} rows": f"{len(split.labels):,}, {self._census(split.labels)}"
+                for name, split in splits.items()
+                if split is not None
+            },
+            "rows a node": format_spread([len(shard) for shard in self._data.shards]),
+        }
+
+    @classmethod
+    def predict(cls, run: RunFolder, settings: TaskSettings, data: Path, top: int | None) -> Prediction:
+        from runners.tasks.modules.weights import load_weights
+        from runners.tasks.supervised.inputs import Inputs
+        from runners.tasks.supervised.preprocessing import Preprocessing, read_for_prediction
+        from runners.tasks.supervised.row_model import RowModel
+
+        preprocessing = run.read_record(PREPROCESSING, Preprocessing)
+        new, labelling = read_for_prediction(data, preprocessing), preprocessing.labelling
+        model = RowModel(
+            settings.model, preprocessing.input_shape, settings.seed, settings.device.open(), labelling.outputs
+        )
+        model.load(*model.start, training=False)
+        load_weights(model.module, run.path, new_head=False)
+        scores = labelling.decode(model.score_all(Inputs(new.features, preprocessing, model.device)).cpu().numpy())
+        if not np.isfinite(scores).all():
+            row = np.argwhere(~np.isfinite(scores))[0, 0] + 1
+            raise InputError(
+                f"{data}: the score of row {row} is not finite; its values lie far outside the training data's"
+            )
+        names = ["row", *range(1, len(scores) + 1)] if new.names is None else ["file", *new.names]
+        metrics = {} if new.labels is None else cls._judge(scores, new.labels)
+        if new.labels is not None and None in metrics.values():
+            lacking = "negative" if new.labels.any() else "positive"
+            new.notes.append(f"{data.name} has no {lacking} row, so not all metrics are defined")
+        return Prediction(cls._predictions(names, scores, labelling, top), metrics, new.notes)
+
+    @classmethod
+    def guides(cls, metric: str, groups: list[list[Curve]]) -> list[Guide]:
+        """The two terms of DSCGDM's bound on the squared norm. Their constants are unknown, so only slopes count."""
+        tables = [table for curves in groups for _, table in curves if len(table.get(metric, ())) > 2]
+        if metric not in GRADIENT_NORM or not tables:
+            return []
+        longest = max(tables, key=lambda table: table["step"][-1])
+        # From the peak on: near its random start a model's scores are flat, and so is the objective.
+        peak = 1 + longest[metric][1:].argmax()
+        steps, start = longest["step"][peak:], longest[metric][peak]
+        terms = {"1/\N{SQUARE ROOT}T": -0.25, "1/T": -0.5}
+        return [Guide(f"squared norm as {term}", steps, start * (steps / steps[0]) ** n) for term, n in terms.items()]
+
+    @staticmethod
+    @abstractmethod
+    def _judge(scores: np.ndarray, labels: np.ndarray) -> dict[str, float | None]:
+        """The headline metric first."""
+
+    @staticmethod
+    @abstractmethod
+    def _predictions(names: list[Any], scores: np.ndarray, labelling: Any, top: int | None) -> Iterator[list[Any]]:
+        """`names` is the table's first column, with its heading."""
+
+    @abstractmethod
+    def _census(self, labels: np.ndarray) -> str:
+        """What the plan says of a split's labels."""
+
+    def _objective_gradient(self, shard: LabelledShard, scores: Tensor, labels: Tensor) -> Tensor:
+        """The exact gradient of a node's objective at the scores of all its rows."""
+        return shard.loss_gradient(scores, labels)
+
+    def _files(self, test_scores: np.ndarray) -> dict[str, str]:
+        return {}
+
+    def _check_ids(self) -> None:
+        ids = self._data.train.features
+        if not isinstance(ids, np.ndarray) or (ids % 1).any() or np.abs(ids).max() >= LARGEST_ID:
+            raise InputError(
+                f"model.name: {self._model.name} takes only whole numbers, and not all the data's are, or not below "
+                f"{LARGEST_ID:,}; leave the other columns out with data.ignore, or convert the ids inside the model"
+            )
+
+    def _inputs(self, features: Any) -> Inputs:
+        from runners.tasks.supervised.inputs import Inputs
+
+        return Inputs(features, self._data.preprocessing, self._model.device)
+
+    @cached_property
+    def _held_out(self) -> dict[str, tuple[Inputs, np.ndarray]]:
+        splits = {"test": self._data.test, "val": self._data.validation}
+        return {name: (self._inputs(split.features), split.labels) for name, split in splits.items() if split}
+
+    def _gradient_norm(self) -> float:
+        """Of the mean of the nodes' objectives, at the loaded weights."""
+        total = self._model.start[0].new_zeros(self._model.size)
+        for shard in map(self.share, range(self.settings.nodes)):
+            if shard.rows:
+                shard.add_exact_gradient(total, partial(self._objective_gradient, shard))
+        return float(total.norm()) / self.settings.nodes

@@ -1,0 +1,145 @@
+"""The [data] tables of the tasks on labelled rows, and every check of them that needs no data read."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from netsim.errors import suggest
+from netsim.options import Encoding, ExistingPath, Options
+from runners.data.formats import TABLE_KEYS
+from runners.data.known_sets import KNOWN_SETS
+from runners.tasks.supervised.partitions import PARTITIONS
+
+
+def listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def spellings(values: object) -> list[str]:
+    return [str(label_value(value)) for value in listed(values)]
+
+
+def name_or_number(column: object) -> object:
+    if isinstance(column, bool) or not isinstance(column, str | int) or column == 0:
+        raise ValueError(f"expected a column's name in quotes or its number, counted from 1; got {column!r}")
+    return column
+
+
+def label_value(value: object) -> object:
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"expected a value or a list of values, each a number or in quotes; got {value!r}")
+    return value
+
+
+Column = Annotated[str | int, BeforeValidator(name_or_number)]
+Columns = Annotated[list[Column], BeforeValidator(listed)]
+Label = Annotated[bool | int | float | str, BeforeValidator(label_value)]
+Labels = Annotated[list[Label], BeforeValidator(listed), Field(min_length=1)]
+
+
+class LabelledData(Options):
+    """Where the rows come from, and how they are shared out among the nodes."""
+
+    costless_keys: ClassVar = {"test_path", "test_share", "validation", "partition", "alpha", "silo"}
+
+    name: str | None = None
+    """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your
+    own files. With neither `name` nor `path`, it is digits."""
+    path: ExistingPath | None = None
+    """A CSV, TSV, LIBSVM or .npz file, or a folder of images; the format is recognised. With `name`, the
+    folder that holds the set; without it, the set is downloaded once into a cache."""
+    test_path: ExistingPath | None = None
+    """Test rows, in the format of `path`. Without it, the data's own test part or else a stratified split."""
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of rows held out for testing when the data have no test part; 0.25 if left out."""
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the training rows held out for tuning."""
+    partition: Literal[tuple(PARTITIONS)] = "iid"  # type: ignore[valid-type]
+    """How the training rows are shared out: iid (stratified), dirichlet, label (few classes a node) or
+    column (one silo a node; the default when `silo` is set)."""
+    alpha: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    """The concentration of the dirichlet partition: the smaller, the more skewed. 0.5 if left out."""
+    silo: Column | None = None
+    """The table column that says which silo owns each row. It is never a feature."""
+    label: Column | None = None
+    """The table column that holds the label, by name or by number from 1. The last if left out."""
+    ignore: Columns | None = None
+    """Table columns that are not features, such as identifiers."""
+    categorical: Columns | None = None
+    """Table columns whose values are categories, even where they look like numbers."""
+    missing: Annotated[list[str], BeforeValidator(spellings)] | None = None
+    """Further spellings of a missing value in a table, such as "-999", besides an empty cell, NA and ?."""
+    header: bool | None = None
+    """Whether a table's first row names its columns. Recognised if left out."""
+    decimal: Literal[".", ","] | None = None
+    """A table's decimal mark, "." or ",". Recognised if left out."""
+    encoding: Encoding | None = None
+    """That of a text file which is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed if left out."""
+    image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
+    """The side, in pixels, of the square to which images are scaled and cropped. If left out, arrays and
+    known sets keep their size, and image files of differing or large sizes become 64 x 64."""
+    standardise: bool | None = None
+    """With false, a table's numbers reach the model as they are, and so do the labels of `regression`. If left out,
+    they are standardised unless the model looks them up as ids."""
+    augment: bool = False
+    """Crop and flip training images at random."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def fill_dependent_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("name") is None and given.get("path") is None:
+            given = given | {"name": "digits"}
+        return given if given.get("silo") is None else {"partition": "column"} | given
+
+    @field_validator("name")
+    @classmethod
+    def check_name(cls, name: str | None) -> str | None:
+        if name is not None and name not in KNOWN_SETS:
+            raise ValueError(
+                f"no known set is called {name!r} (a file of your own goes in `path`); " + suggest(name, KNOWN_SETS)
+            )
+        return name
+
+    @model_validator(mode="after")
+    def check_keys_agree(self) -> Self:
+        if self.partition == "column" and self.silo is None:
+            raise ValueError('partition = "column" needs `silo`, the column that says who owns each row')
+        if self.alpha is not None and self.partition != "dirichlet":
+            raise ValueError(f'`alpha` goes with partition = "dirichlet", not "{self.partition}"')
+        if self.test_path is not None and self.test_share is not None:
+            raise ValueError("`test_path` and `test_share` both choose the test rows; remove one")
+        if self.name is not None:
+            self.check_known_set(self.name)
+        return self
+
+    def check_known_set(self, name: str) -> None:
+        if self.path is not None and KNOWN_SETS[name].folder == "none":
+            raise ValueError(
+                f"{name} is built in and takes no `path`; to read your file, remove `name` and the other keys meant "
+                f"for {name}, or replace the table: --set 'data={{path=\"{self.path}\"}}'"
+            )
+        for key in ("test_path", "encoding", *TABLE_KEYS):
+            if getattr(self, key) is not None:
+                raise ValueError(
+                    f"`{key}` is for your own files, not for {name}; remove it, or give `path` and no `name`"
+                )
+        if self.path is None and KNOWN_SETS[name].folder == "required":
+            raise ValueError(f"{name} cannot be downloaded; set `path` to the folder of its images")
+        if self.path is not None and not self.path.is_dir():
+            raise ValueError(f"with `name`, `path` is the set's folder; to read {self.path}, remove `name`")
+        if (self.augment or self.image_size) and not KNOWN_SETS[name].images:
+            raise ValueError(f"`augment` and `image_size` are for images, and {name} is read as a table")
+
+
+class BinaryData(LabelledData):
+    positive: Labels | None = None
+    """The label, or list of labels, that counts as positive. If left out: the second half of a known set's
+    classes, or the rarer of your file's two."""
+    keep_positives: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the training positives that is kept, before `validation`. The test split stays whole."""
+
+
+class RegressionData(LabelledData):
+    """The label is a number. Splits are stratified by its deciles, which also stand in for classes in a partition."""
