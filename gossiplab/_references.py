@@ -49,9 +49,17 @@ def name_model(model: Any) -> str:
 
 
 def _copy_of(module: Any) -> Any:
-    """deepcopy refuses the weights that torch's older weight_norm and pruning compute before each pass."""
+    """deepcopy alone refuses lazy buffers and the weights that pruning computes, and drops a parameter's hooks."""
+    from torch.nn.parameter import is_lazy
+
     values = (value for part in module.modules() for value in vars(part).values())
-    return copy.deepcopy(module, {id(each): each.detach() for each in values if is_tensor(each) and not each.is_leaf})
+    stand_ins = {id(each): each.detach() for each in values if is_tensor(each) and not each.is_leaf}
+    stand_ins |= {id(each): type(each)(dtype=each.dtype) for each in module.buffers() if is_lazy(each)}
+    copied = copy.deepcopy(module, stand_ins)
+    for original, parameter in zip(module.parameters(), copied.parameters(), strict=True):
+        for hook in () if is_lazy(original) else (original._backward_hooks or {}).values():
+            parameter.register_hook(hook)
+    return copied
 
 
 def name_object(thing: Any) -> str:

@@ -58,6 +58,8 @@ def count_flops(work: Callable[[], object]) -> int:
     fused, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
     try:
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            # Its count by module is not needed, and fails on a loss that calls autograd.grad.
+            counter.mod_tracker.__exit__()
             work()
     finally:
         torch.backends.mkldnn.enabled = fused

@@ -198,7 +198,8 @@ class Signs(gossiplab.TorchTask):
     width: int = 4
 
     def build_model(self):
-        return nn.Sequential(nn.Linear(3, self.width), nn.BatchNorm1d(self.width), nn.Dropout(0.2), nn.Linear(self.width, 2))
+        width = self.width
+        return nn.Sequential(nn.Linear(3, width), nn.BatchNorm1d(width), nn.Dropout(0.2), nn.Linear(width, 2))
 
     def train_set(self):
         return Noisy(torch.from_numpy(np.load(self.path)), "train")

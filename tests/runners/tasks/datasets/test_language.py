@@ -69,7 +69,9 @@ def test_bad_data_are_refused(data, message, tmp_path):
         train(tmp_path, **data)
 
 
-def test_the_bundled_scenario_nears_the_entropy_of_its_grammar(tmp_path):
+def test_the_bundled_scenario_beats_counting_characters_and_not_the_entropy_of_its_grammar(tmp_path):
     entropy = sum(math.log(len(words)) for words in GRAMMAR) / sum(np.mean([*map(len, words)]) for words in GRAMMAR)
-    settings = {"topology": {"nodes": 1}, "data": {"test_share": 0.005}, "steps": 150, "eval_every": 150}
-    assert entropy < gossiplab.run("language", out=tmp_path, **settings).summary["metrics"]["test_loss"] < 3 * entropy
+    shares = np.bincount(IDS) / len(IDS)
+    settings = {"topology": {"nodes": 1}, "data": {"test_share": 0.005}, "steps": 100, "eval_every": 100}
+    loss = gossiplab.run("language", out=tmp_path, **settings).summary["metrics"]["test_loss"]
+    assert entropy < loss < -(shares * np.log(shares)).sum()

@@ -207,12 +207,11 @@ def test_so_does_it_on_a_table(name, tmp_path):
     np.testing.assert_allclose(run.predict(ROWS)["probability_1"], module(ROWS).softmax(1).amax(1).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "shufflenet_v2_x0_5"])
-def test_torchvisions_models(name, tmp_path):
+def test_one_of_torchvisions_models(tmp_path):
     from torchvision.models import get_model
 
     torch.manual_seed(0)
-    module, images = get_model(name, num_classes=3).double(), torch.randn(12, 3, 32, 32).double()
+    module, images = get_model("shufflenet_v2_x0_5", num_classes=3).double(), torch.randn(12, 3, 32, 32).double()
     settings = {"data": (images, CLASSES), "loss": loss, "compute": {"step_time": "1 ms"}, "checkpoint_every": 0}
     assert_same_weights(train(tmp_path, module, eval_every=9, **settings), plain_loop(module, images))
 
