@@ -27,7 +27,16 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 SAMPLES = "tests/formats/samples"
 BAD_INPUT = 2
 SHORT_STEPS = 24
-BENCHMARKS = "simulator", "replay", "step_libauc", "batched_nodes", "mpi_gossip", "ppdsparse_peers", "start_up"
+BENCHMARKS = (
+    "simulator",
+    "replay",
+    "step_libauc",
+    "step_transformer",
+    "batched_nodes",
+    "mpi_gossip",
+    "ppdsparse_peers",
+    "start_up",
+)
 # Two turns can agree by chance, so no less than this share counts as noise.
 LEAST_NOISE = 0.05
 RATIO = re.compile(r"(?m)^(.+?): ([\d.e+-]+) \(.*\); target at (least|most)|^\| (.+?) \| ([\d.]+) \| [\d.]+ \| \w+ \|")
@@ -129,7 +138,9 @@ def run_benchmark(tree: Path, name: str) -> dict[str, float]:
 
 
 def check_benchmarks(tree: Path, args: argparse.Namespace) -> Iterator[tuple[str, str]]:
-    for name in (name for name in BENCHMARKS if fnmatch(name, args.match)):
+    for name in (
+        name for name in BENCHMARKS if fnmatch(name, args.match) and (tree / f"benchmarks/{name}.py").exists()
+    ):
         # In turns, so that a slow spell of the machine meets both.
         turns = [[run_benchmark(root, name) for root in (tree, CHECKOUT)] for _ in range(args.turns)]
         for what in turns[0][0]:

@@ -91,12 +91,13 @@ def menu(name: str, choices: Mapping[str, type[Choice]]) -> Iterator[str]:
 def data_tables() -> Iterator[str]:
     """Keys that several tasks share are listed once."""
     users = {task.data_options: name for name, task in TASKS.items() if task.data_options}
-    bases = sorted(users, key=lambda options: len(options.__mro__))
-    for options in bases:
-        names = [f"`{name}`" for other, name in users.items() if issubclass(other, options)]
+    bases = tuple(sorted(users, key=lambda options: len(options.__mro__)))
+    for options in dict.fromkeys(base for each in users for base in bases if issubclass(each, base)):
+        *others, last = [f"`{name}`" for other, name in users.items() if issubclass(other, options)]
         extends = any(issubclass(options, base) for base in bases if base is not options)
-        yield f"## [data]{', further keys and other defaults' * extends} for {' and '.join(names)}"
-        yield from table(options, tuple(bases))
+        for rows in table(options, bases):
+            yield f"## [data]{', further keys' * extends} for {', '.join(others)}{' and ' * bool(others)}{last}"
+            yield rows
 
 
 def sections() -> Iterator[str]:

@@ -97,6 +97,17 @@ def write_sparse(path, stream, scale=1, labels=2):
     path.write_text("\n".join([*lines, ""]))
 
 
+def write_text(path, stream, scale=1):
+    path.write_text(
+        "".join(stream.choice([*"ab \N{LATIN SMALL LETTER E WITH ACUTE}"], 240 // scale**4)), encoding="utf-8"
+    )
+
+
+def write_prices(path, stream, scale=1):
+    rows = (f"{size:.3f},{100 + 9 * size:.2f}" for size in stream.normal(size=24 // scale))
+    path.write_text("\n".join(["size,price", *rows, ""]))
+
+
 def finished_run(write, suffix, *settings, flags=()):
     """A whole folder that holds its own data, with the scores of new rows and the outcome of twice the steps."""
     stream = np.random.default_rng(0)
@@ -160,11 +171,14 @@ def recipes():
     # Dropout's layer counts in the weights' names, but its draws differ between builds of torch.
     mlp = "model={name='mlp', hidden=[3], batch_norm=true, dropout=1e-12}"
     cnn = "model={name='cnn', channels=[2]}", "task=multiclass", "algorithm.name=dsgd"
+    transformer = "model={width=4, layers=1, heads=2}", "data.context=4", "gradient_norm=false"
     binary, vector, multilabel = (BY_TASK[task] for task in ("binary", "vector", "multilabel"))
     found = {
         "runs/table": partial(finished_run, write_table, ".csv", *binary, mlp, flags=["--trace"]),
         "runs/images": partial(finished_run, write_images, ".npz", *binary, *cnn),
         "runs/libsvm": partial(finished_run, write_sparse, ".libsvm", *binary, "algorithm.optimizer=adam"),
+        "runs/prices": partial(finished_run, write_prices, ".csv", *binary, "task=regression", "algorithm.name=dsgd"),
+        "runs/text": partial(finished_run, write_text, ".txt", *GRADIENTS, *SHORT, "task=language", *transformer),
         "runs/labels": partial(
             finished_run, partial(write_sparse, labels=5), ".txt", *multilabel, "data.transform=tfidf"
         ),

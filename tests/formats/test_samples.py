@@ -66,8 +66,8 @@ def test_a_model_predicts_the_same_without_its_training_data(name, sample):
     now, then = (list(csv.DictReader((folder / file).read_text().splitlines())) for file in ("now.csv", "scores.csv"))
     for found, expected in zip(now, then, strict=True):
         for column, cell in expected.items():
-            if column.startswith(("score", "probability")):
-                assert float(found[column]) == pytest.approx(float(cell), abs=1e-5)
+            if column.startswith(("score", "probability", "loss", "prediction")):
+                assert float(found[column]) == pytest.approx(float(cell), abs=1e-5, rel=1e-7)
             else:
                 assert found[column] == cell
 

@@ -37,6 +37,16 @@ def test_the_tutorials_script_ends_in_a_figure(saved):
     assert (saved / "extra.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_example_of_a_dataset_and_a_loss_learns(tmp_path, monkeypatch, without_figures):
+    monkeypatch.chdir(tmp_path)
+    fitting, tuning, _ = blocks("own-task.md", "python")
+    names = {"__name__": "__main__"}
+    exec(fitting.replace("steps=200", "steps=100, eval_every=100"), names)
+    first, last = names["run"].metrics["test_loss"]
+    assert last < first / 2
+    assert len(tuning.splitlines()) < 25
+
+
 def test_the_apis_examples_run(saved, capsys):
     assert runpy.run_path("quick.py")["run"].summary["metrics"]["test_ap"] > 0.95
     code = "import runpy, sys; runpy.run_path('rumour.py'); assert 'torch' not in sys.modules"

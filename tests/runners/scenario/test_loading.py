@@ -173,7 +173,7 @@ def test_the_task_and_the_algorithm_each_default_to_one_that_suits_the_other(tmp
     (tmp_path / "s.toml").touch()
     assert load_scenario(tmp_path / "s.toml", ["algorithm.name=dsgd"]).task == "binary"
     defaults = {task: load_scenario(tmp_path / "s.toml", [f"task={task}"]).algorithm.name for task in TASKS}
-    assert list(defaults.values()) == ["se-dscgdm", "dsgd", "dsgd", "dsgd", "ppdsparse", "consensus"]
+    assert list(defaults.values()) == ["se-dscgdm", *["dsgd"] * 6, "ppdsparse", "consensus"]
 
 
 def test_another_task_drops_the_files_data_keys_that_it_lacks_but_not_misspelt_ones(refusal):
