@@ -38,10 +38,11 @@ def simulate(tmp_path):
     return run
 
 
-@pytest.fixture
-def without_figures(monkeypatch):
-    """Drawing takes most of a small run's time."""
-    monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
+@pytest.fixture(autouse=True)
+def _draw_only_where_asked(request, monkeypatch):
+    """A run's own figures take most of a small run's time."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
 
 
 def pytest_addoption(parser):

@@ -31,7 +31,7 @@ class Metric(NamedTuple):
             return format_bytes(value) if self.unit == "bytes" else f"{value * 1e3:.3g} m{self.unit}"
         if isinstance(value, int):
             return f"{value:,}"
-        return f"{value:.3g}" if self.vanishes else f"{value:.4f}"
+        return f"{value:.3g}" if self.vanishes or 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
 class Metrics(dict[str, Metric]):

@@ -41,12 +41,6 @@ ASYNCHRONOUS = [name for name, algorithm in ALGORITHMS.items() if algorithm().as
 SYNCHRONOUS = [name for name in ALGORITHMS if name not in ASYNCHRONOUS]
 
 
-@pytest.fixture(autouse=True)
-def no_figure(monkeypatch):
-    """Drawing takes longer than these runs. The job under MPI draws each one's figure."""
-    monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
-
-
 def small_run(run):
     name = run.split()[0]
     return [

@@ -5,12 +5,6 @@ import pytest
 from tests.formats.make_samples import SAMPLES
 
 
-@pytest.fixture(autouse=True)
-def no_figure(monkeypatch):
-    """Drawing takes longer than these runs."""
-    monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
-
-
 @pytest.fixture
 def sample(tmp_path):
     """A copy of a stored sample, with the data files that it shares with others."""

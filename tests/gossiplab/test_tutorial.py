@@ -37,7 +37,7 @@ def test_the_tutorials_script_ends_in_a_figure(saved):
     assert (saved / "extra.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_example_of_a_dataset_and_a_loss_learns(tmp_path, monkeypatch, without_figures):
+def test_the_example_of_a_dataset_and_a_loss_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fitting, tuning, _ = blocks("own-task.md", "python")
     names = {"__name__": "__main__"}

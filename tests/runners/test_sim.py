@@ -15,6 +15,7 @@ from runners.storage.results import RunFolder, hash_weights
 from tests.support import ROOT, python, sets, summary_of
 
 
+@pytest.mark.draws
 def test_ring_k8_learns_and_fills_its_folder(simulate, capsys):
     folder = simulate("ring_k8")
     summary = summary_of(folder)
@@ -68,6 +69,7 @@ def test_a_dry_run_describes_and_writes_nothing(tmp_path, monkeypatch, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.draws
 def test_a_diverging_run_stops_names_the_step_and_keeps_its_results(simulate, capsys):
     settings = ["algorithm.name=dsgd", "algorithm.weight_decay=100", "algorithm.lr_drops=[]"]
     watched, glanced = (summary_of(simulate("ring_k8", *settings, f"eval_every={n}", status=1)) for n in (1, 5))

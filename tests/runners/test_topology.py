@@ -72,8 +72,7 @@ def test_the_best_topology_depends_on_the_message(command):
         ("random-matching", UNEVEN),
     ],
 )
-def test_the_forecast_matches_a_consensus_run(simulate, monkeypatch, kind, settings):
-    monkeypatch.setattr("runners.plotting.run_figures.draw_run", lambda *_: None)
+def test_the_forecast_matches_a_consensus_run(simulate, kind, settings):
     overrides = [f"topology.kind={kind}", "topology.nodes=12", "algorithm.size=5000", *settings]
     scenario = load_scenario(BUNDLED / "consensus.toml", overrides)
     mixing = scenario.topology.mixing(0)

@@ -46,7 +46,7 @@ class DatasetTask(ModuleTask):
     metrics = Metrics(
         CONSENSUS_DISTANCE | GRADIENT_NORM,
         loss=Metric("loss", "min"),
-        **{f"{split}_loss": Metric(f"{word} loss", "min", vanishes=True) for split, word in SPLIT_WORDS.items()},
+        **{f"{split}_loss": Metric(f"{word} loss", "min") for split, word in SPLIT_WORDS.items()},
     )
     predicts_with: ClassVar = {"data"}
     predicts_objects = True

@@ -15,7 +15,7 @@ class Regression(Supervised):
 
     name = "regression"
     data_options = RegressionData
-    metrics = on_each_split(rmse=Metric("RMSE", "min", vanishes=True), mae=Metric("MAE", "min", vanishes=True))
+    metrics = on_each_split(rmse=Metric("RMSE", "min"), mae=Metric("MAE", "min"))
     squashes_scores = False
 
     @staticmethod

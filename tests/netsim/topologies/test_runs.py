@@ -15,11 +15,6 @@ DRAW = "runners.plotting.run_figures.draw_run"
 WITHOUT_FIGURES = f"from unittest.mock import patch; patch('{DRAW}').start(); "
 
 
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch):
-    monkeypatch.setattr(DRAW, lambda *_: None)
-
-
 def test_every_topology_gives_the_same_model_under_mpi(simulate, tmp_path):
     pytest.importorskip("cvxpy")
     (tmp_path / "file").write_text("a b\nb c\nc a\nc d\n")

@@ -61,6 +61,7 @@ class Meeting(TaskDefinition):
         return [TaskFigure("spot.png", lambda axes: axes[0].bar(0, summary["metrics"]["miss"]))]
 
 
+@pytest.mark.draws
 def test_a_registered_task_runs_resumes_draws_and_is_cleared_away(monkeypatch, tmp_path):
     monkeypatch.setitem(TASKS, Meeting.name, Meeting)
     settings = {"task": "meeting", "data": {"spacing": 2.0}, "algorithm": {"lr": 0.5, "lr_drops": []}, "out": tmp_path}
@@ -139,6 +140,7 @@ class MostPopular(MultilabelMethod):
         return state.done
 
 
+@pytest.mark.draws
 def test_a_multilabel_method_saves_and_predicts_with_its_own_model(monkeypatch, tmp_path):
     monkeypatch.setitem(ALGORITHMS, MostPopular.name, MostPopular)
     rows = sparse.csr_matrix(np.eye(4)), sparse.csr_matrix([[0, 1, 0], [0, 1, 1], [1, 1, 0], [0, 0, 1]])

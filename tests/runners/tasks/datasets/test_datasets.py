@@ -22,7 +22,6 @@ from runners.tasks.datasets.definition import DatasetTask
 from runners.training.launch import RunRequest
 from tests.support import mpirun, sets, summary_of
 
-pytestmark = pytest.mark.usefixtures("without_figures")
 X = torch.randn(48, 3, generator=torch.Generator().manual_seed(0))
 Y = X @ torch.tensor([[1.0], [-2.0], [0.5]])
 

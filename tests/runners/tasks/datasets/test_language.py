@@ -8,7 +8,6 @@ import gossiplab
 from runners.tasks.datasets.language import GRAMMAR, generate
 from runners.tasks.modules.transformer import Decoder
 
-pytestmark = pytest.mark.usefixtures("without_figures")
 TEXT = generate(0)[:3000].replace("busy", "bus\N{LATIN SMALL LETTER Y WITH DIAERESIS}")
 CHARACTERS = sorted(set(TEXT))
 IDS = np.array([CHARACTERS.index(character) for character in TEXT])
@@ -69,6 +68,7 @@ def test_bad_data_are_refused(data, message, tmp_path):
         train(tmp_path, **data)
 
 
+@pytest.mark.draws
 def test_the_bundled_scenario_beats_counting_characters_and_not_the_entropy_of_its_grammar(tmp_path):
     entropy = sum(math.log(len(words)) for words in GRAMMAR) / sum(np.mean([*map(len, words)]) for words in GRAMMAR)
     shares = np.bincount(IDS) / len(IDS)

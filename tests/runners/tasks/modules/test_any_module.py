@@ -18,7 +18,6 @@ from runners.tasks.modules.flat_module import count_flops
 from runners.tasks.modules.models import Model
 from runners.tasks.supervised.row_model import RowModel
 
-pytestmark = pytest.mark.usefixtures("without_figures")
 STEPS, LR = 3, 0.05
 ROWS = torch.randn(12, 8, generator=torch.Generator().manual_seed(0))
 CLASSES = torch.arange(12) % 3

@@ -96,6 +96,7 @@ def test_a_multiclass_run_reports_accuracy_and_predicts_the_files_own_labels(sim
     assert [row["label_1"] for row in predicted] == ["30", "-1"]
 
 
+@pytest.mark.draws
 def test_bibtex_gives_the_reference_figures_and_predict_repeats_them(simulate, shared, tmp_path, capsys):
     train, test = (shared(f"data/xmc/bibtex_{part}.txt.xz") for part in ("train", "test"))
     folder = simulate("ppdsparse_k4", f"data.path={train}", f"data.test_path={test}")

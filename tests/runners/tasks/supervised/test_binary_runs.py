@@ -152,6 +152,7 @@ def test_three_positives_over_eight_nodes_train_without_nan_and_all_relay(simula
     assert (summary["status"], summary["messages_sent"], len(summary["warnings"])) == ("finished", 40 * 16, 2)
 
 
+@pytest.mark.draws
 def test_without_a_test_positive_ap_is_undefined(simulate, clicks, tmp_path, capsys):
     (tmp_path / "test.csv").write_text("site,price,clicked\nnews,3,no\nmail,4,no\n")
     folder = simulate(*SHORT, f"data={{path='{clicks}', test_path='{tmp_path}/test.csv'}}")

@@ -8,7 +8,6 @@ from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
 import gossiplab
 
-pytestmark = pytest.mark.usefixtures("without_figures")
 STREAM = np.random.default_rng(0)
 X = STREAM.standard_normal((80, 3)).round(3)
 Y = (1000 + X @ [30, -20, 10] + STREAM.standard_normal(80)).round(2)
