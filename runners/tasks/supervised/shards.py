@@ -1,7 +1,7 @@
 """One node's shard of labelled rows, with the model that scores them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,9 @@ from netsim import Communicator
 from runners.tasks.modules.flat_module import torch_seed
 from runners.tasks.supervised.inputs import Inputs, crop_and_flip, to_device
 from runners.tasks.supervised.row_model import RowModel
+
+# NumPy draws several steps' rows in a row faster than each between two passes, which empty the caches.
+DRAWN_AHEAD, MOST_ROWS_AHEAD = 16, 512
 
 
 class LabelledBatch(NamedTuple):
@@ -104,6 +107,8 @@ class LabelledShard(DifferentiableTask):
 class BinaryShard(LabelledShard, BinaryTask):
     """Its batches may be rich in positives."""
 
+    _drawn: Mapping[tuple[int, int, int], tuple[Any, ...]] = {}
+
     @cached_property
     def positives(self) -> int:
         return len(self._positive_rows)
@@ -135,11 +140,23 @@ class BinaryShard(LabelledShard, BinaryTask):
     def _draw_batch(self, t: int, positives: int, rows: int) -> tuple[Any, ...]:
         """A `Batch` whose small arrays have not gone to the device yet."""
         b, s = min(positives, self.positives), min(rows, self.rows)
+        if self._augment:
+            anchors, drawn, stream = self._draw_rows(t, b, s)
+            inputs, seed = self._take(drawn, stream), torch_seed(stream)
+        else:
+            if (t, b, s) not in self._drawn:
+                steps = range(t, t + (DRAWN_AHEAD if b + s <= MOST_ROWS_AHEAD else 1))
+                draws = {(step, b, s): self._draw_rows(step, b, s) for step in steps}
+                self._drawn = {key: (*rows, torch_seed(stream)) for key, (*rows, stream) in draws.items()}
+            anchors, drawn, seed = self._drawn[t, b, s]
+            inputs = self._inputs.take(drawn)
+        pair_weights = (drawn[:b, None] != drawn[b:]) * np.float32(self.rows / s)
+        return inputs, self._labels[drawn].astype(np.float32), anchors.copy(), pair_weights, seed
+
+    def _draw_rows(self, t: int, b: int, s: int) -> tuple[np.ndarray, np.ndarray, np.random.Generator]:
         stream = self.random("batch", t)
         anchors = stream.choice(self.positives, b, replace=False)
-        drawn = np.concatenate([self._positive_rows[anchors], self._draw(s, stream)])
-        inputs, labels = self._take(drawn, stream), self._labels[drawn].astype(np.float32)
-        return inputs, labels, anchors, (drawn[:b, None] != drawn[b:]) * np.float32(self.rows / s), torch_seed(stream)
+        return anchors, np.concatenate([self._positive_rows[anchors], self._draw(s, stream)]), stream
 
     @cached_property
     def _positive_rows(self) -> np.ndarray:
