@@ -22,6 +22,7 @@ from netsim.backends import (
     Usage,
 )
 from netsim.backends.endpoint import Endpoint
+from netsim.backends.mpi.clocks import CommonStart
 from netsim.backends.mpi.communicator import MpiCommunicator, Wait, complete
 from netsim.backends.mpi.stalls import StallWatch
 from netsim.backends.mpi.wire import Wire
@@ -32,7 +33,7 @@ from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
 
-CALL, MEETING = "call to a meeting", "meeting"
+CALL, MEETING, GREETING = "call to a meeting", "meeting", "greeting"
 # Looking for a call costs some microseconds, which would add to the latency of every message.
 LOOK_EVERY_S = 0.002
 
@@ -62,7 +63,8 @@ class MpiBackend(Backend):
         self._node.expect_values(value_bytes)
         # A second communicator, so that observing neither counts as sent nor mixes with the program's messages.
         self._observer = MpiCommunicator(world.comm, mixing, wire, world.oversubscribed)
-        self._node.while_waiting = self._observer.while_waiting = self._while_waiting
+        self._node.while_waiting, self._observer.while_waiting = self._while_waiting, self._while_observing
+        self._mixing = mixing
         self._others = [rank for rank in range(world.size) if rank != world.rank]
         self._stalls = StallWatch(world.rank, patience_s)
         self._coordinator: Coordinator | None = None
@@ -74,7 +76,9 @@ class MpiBackend(Backend):
     def run(self, program: Program[T], coordinator: Coordinator | None = None) -> dict[int, T]:
         results = {}
         self._coordinator = coordinator
-        self._world.comm.Barrier()
+        self._connect()
+        self._start = CommonStart(self._observer)
+        self._start.wait()
         self._node.clock.go_on_from(0)
         with suppress(Halt):
             results[self._node.rank] = complete(program(self._node))
@@ -117,6 +121,7 @@ class MpiBackend(Backend):
         time_s, go_on = self._confer(topic, (np.frombuffer(header, np.uint8), *record.arrays), judge)
         if not go_on:
             raise Halt
+        self._start.even_out()
         # All ranks leave together, so all go on from the time of the latest.
         clock.go_on_from(max(float(time_s), clock.stop()))
         if not was_held_up:
@@ -142,6 +147,17 @@ class MpiBackend(Backend):
         self._node.timeline.go_on_from(usage.seconds, usage.time_s)
         self._node.clock.go_on_from(usage.time_s)
 
+    def _connect(self) -> None:
+        """MPI connects two ranks when they first talk, which takes several round trips and is no part of a step."""
+        rank, size, peers = self._node.rank, self._node.size, set()
+        if self._mixing.repeats:
+            peers |= set(self._mixing.graph[rank])
+        # The neighbours in an all-reduce.
+        peers = (peers | {(rank + 1) % size, (rank - 1) % size}) - {rank}
+        self._observer.send((), peers, GREETING)
+        for peer in peers:
+            complete(self._observer.recv(peer, GREETING))
+
     def _confer(self, topic: str, report: Payload, judge: Callable[[list[Payload]], Payload]) -> Payload:
         """What rank 0 makes of all ranks' reports. Each topic has its own tag, since a meeting can come in between."""
         observer = self._observer
@@ -151,6 +167,11 @@ class MpiBackend(Backend):
         verdict = judge([report, *(complete(observer.recv(rank, topic)) for rank in self._others)])
         observer.send(verdict, self._others, topic)
         return verdict
+
+    def _while_observing(self, wait: Wait) -> None:
+        # Another rank may get here only once this one has taken in its messages.
+        self._node.progress()
+        self._while_waiting(wait)
 
     def _while_waiting(self, wait: Wait) -> None:
         if time.monotonic() > self._next_look:

@@ -2,9 +2,11 @@
 
 Whenever a rank is in here, it starts to receive every message that has been announced to it, not only the
 one that it waits for. So all transfers run at once, as they do in the simulator, and none can deadlock.
+A rank does not wait for its own sends, which would cost a round trip where one way will do.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from mpi4py import MPI
 
 from netsim.backends.endpoint import Endpoint, plain_tag
+from netsim.backends.mpi.progress import ProgressThread
 from netsim.backends.mpi.reduction import Reduction, can_reduce
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.timeline import Timeline
@@ -31,6 +34,9 @@ LOOKS_BEFORE_NAPPING = 16
 LOOKS_A_POLL = 4
 # Below this, the compiled sum saves too little to repay its loading.
 LARGE_VALUE_BYTES = 2**19
+# With more than either in flight to one rank, the next send to it waits. Two messages of any size may be.
+MOST_SENDS, MOST_BYTES = 256, 2**25
+TAKING_IN = "for its messages to be taken in"
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -48,6 +54,14 @@ class Wait(NamedTuple):
     what: str
     since: float
     """By time.monotonic."""
+
+
+class Send(NamedTuple):
+    """To one rank. A request keeps its buffer alive until it completes."""
+
+    announcement: MPI.Request
+    chunks: list[MPI.Request]
+    size: int
 
 
 class Stopwatch:
@@ -90,9 +104,17 @@ class MpiCommunicator(Endpoint):
         self._polite, self._idle_looks = polite, 0
         self._status = MPI.Status()
         self._waiting = Wait("", 0.0)
-        # A request keeps its buffer alive until it completes.
-        self._announced: list[tuple[MPI.Request, list[MPI.Request]]] = []
-        self._flowing: list[list[MPI.Request]] = []
+        self._sends: dict[int, deque[Send]] = {}
+        """Those in flight, by target."""
+        self._flowing = 0
+        """The targets that have begun to take one in."""
+        self._reducing = False
+        host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self._sharing_memory = set(host.allgather(self.rank))
+        host.Free()
+        # Another thread has not chosen this rank's GPU, and a script may have started MPI without threads.
+        has_threads = MPI.Query_thread() >= MPI.THREAD_SERIALIZED and not wire.reads_a_gpu
+        self._thread = ProgressThread(self._comm) if has_threads and comm.size > 1 else None
         self._receiving: list[tuple[Message, list[MPI.Request]]] = []
         if native_all_reduce:
             self.all_reduce_override = self._all_reduce_natively
@@ -106,29 +128,39 @@ class MpiCommunicator(Endpoint):
 
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
         for _ in range(LOOKS_A_POLL):
-            self._progress()
+            self.progress()
         return super().poll(tag)
 
     @contextmanager
     def lend(self, payload: Payload, to: int | Iterable[int], tag: Tag = 0) -> Iterator[None]:
         targets = self._peers(to)
-        reading = self._post(payload, targets, plain_tag(tag), lent=True) if targets else []
+        # Between ranks that share memory, the snapshot would take longer than the wait.
+        if not (targets and self._sharing_memory.issuperset(targets)):
+            self.send(payload, targets, tag)
+            yield
+            return
+        reading = self._post(payload, targets, plain_tag(tag), lent=True)
         self.count_sent(size_of(payload), targets)
         yield
-        self._hold_until(lambda: MPI.Request.Testall(reading), "for its messages to be taken in")
+        self._hold_until(lambda: MPI.Request.Testall(reading), TAKING_IN)
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
-        # Over TCP a send moves only while its sender is in MPI, so one left half done would stall its receiver.
-        self._hold_until(lambda: not self._flowing, "for its messages to be taken in")
+        if self._thread is None:
+            # A send that was left half done would stall its receiver.
+            self._hold_until(lambda: not self._flowing, TAKING_IN)
+        elif self._sends or self._receiving:
+            return self._thread.beside(fn, *args)
         return fn(*args)
 
     def close(self) -> None:
         """Return once every rank is here and has sent all, taking in what was never asked for meanwhile."""
-        while self._announced or self._flowing:
-            self._work_or_nap()
+        while self._sends:
+            self.work_or_nap()
         barrier = self._comm.Ibarrier()
         while not barrier.Test() or self._receiving:
-            self._work_or_nap()
+            self.work_or_nap()
+        if self._thread is not None:
+            self._thread.close()
         self._comm.Free()
 
     def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
@@ -138,20 +170,26 @@ class MpiCommunicator(Endpoint):
         """Returns the requests that read the payload's bytes."""
         # A GPU's queued work is computing, and taking the snapshot is sending.
         self._wire.synchronize()
+        if self._sends:
+            self._hold_until(lambda: all(map(self._has_room, targets)), TAKING_IN)
         self.timeline.count_transfers(1, now := self.clock.now())
         self.timeline.hold_up(now)
         header, chunks = self._wire.pack(payload, tag, lent)
-        reading = []
+        reading, size = [], size_of(payload)
         for target in self._in_turn(targets):
             # In synchronous mode, the request completes only once the receiver knows of the message.
             announcement = self._comm.Issend(header, target, HEADER_TAG)
             requests = [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
-            self._announced.append((announcement, requests))
+            self._sends.setdefault(target, deque()).append(Send(announcement, requests, size))
             reading += requests
-        self._progress()
+        self.progress()
         self.timeline.release(now := self.clock.now())
         self.timeline.count_transfers(-1, now)
         return reading
+
+    def _has_room(self, target: int) -> bool:
+        sends = self._sends.get(target, ())
+        return len(sends) < 2 or (len(sends) < MOST_SENDS and sum(send.size for send in sends) < MOST_BYTES)
 
     async def _all_reduce_natively(self, value: Array) -> Array:
         """MPI does not say what it sends, so the bytes and messages counted are those of the ring."""
@@ -161,10 +199,11 @@ class MpiCommunicator(Endpoint):
         reduction = Reduction(self._comm, value)
         for piece in ring_pieces(self, reduction.length)[:-1]:
             self.count_sent((piece.stop - piece.start) * value.itemsize, [(self.rank + 1) % self.size])
-        # As one of the transfers under way, it is moved along, timed and finished like the others.
-        self._flowing.append(reduction.requests)
+        self._reducing = True
         self.timeline.count_transfers(1, self.clock.now())
         self._hold_until(lambda: MPI.Request.Testall(reduction.requests), "for all ranks in MPI's all-reduce")
+        self.timeline.count_transfers(-1, self.clock.now())
+        self._reducing = False
         return reduction.total()
 
     def _hold_until(self, is_over: Callable[[], bool], what: str) -> None:
@@ -173,7 +212,7 @@ class MpiCommunicator(Endpoint):
         self.timeline.hold_up(self.clock.now())
         wait = Wait(what, time.monotonic())
         while not is_over():
-            self._work_or_nap()
+            self.work_or_nap()
             self.while_waiting(wait)
         self.timeline.release(self.clock.now())
 
@@ -187,21 +226,21 @@ class MpiCommunicator(Endpoint):
         return message
 
     async def _wait(self, source: int | None, tag: Tag) -> None:
-        self._work_or_nap()
+        self.work_or_nap()
         self.while_waiting(self._waiting)
 
-    def _work_or_nap(self) -> None:
-        if not self._progress() and self._polite:
+    def work_or_nap(self) -> None:
+        if not self.progress() and self._polite:
             self._idle_looks += 1
             # MPI moves data only while it is being called, so never sleep on a transfer that has begun.
-            is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING and not (self._receiving or self._flowing)
+            is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING and not (self._receiving or self._flowing or self._reducing)
             time.sleep(NAP_S if is_idle else 0)
 
-    def _progress(self) -> bool:
+    def progress(self) -> bool:
         """Move all transfers along. Returns whether a message arrived."""
         while (announced := self._comm.Improbe(MPI.ANY_SOURCE, HEADER_TAG, self._status)) is not None:
             self._start_receiving(announced, self._status.source, self._status.count)
-        if self._announced or self._flowing:
+        if self._sends:
             self._follow_sends()
         unfinished = []
         for message, requests in self._receiving:
@@ -215,16 +254,18 @@ class MpiCommunicator(Endpoint):
         return arrived
 
     def _follow_sends(self) -> None:
-        unheard, flowing = [], list(self._flowing)
-        for announcement, requests in self._announced:
-            if announcement.Test():
-                flowing.append(requests)
-            else:
-                unheard.append((announcement, requests))
-        flowing = [requests for requests in flowing if not MPI.Request.Testall(requests)]
-        if change := len(flowing) - len(self._flowing):
-            self.timeline.count_transfers(change, self.clock.now())
-        self._announced, self._flowing = unheard, flowing
+        flowing = 0
+        for target, sends in list(self._sends.items()):
+            while sends and sends[0].announcement.Test():
+                if not MPI.Request.Testall(sends[0].chunks):
+                    flowing += 1
+                    break
+                sends.popleft()
+            if not sends:
+                del self._sends[target]
+        if flowing != self._flowing:
+            self.timeline.count_transfers(flowing - self._flowing, self.clock.now())
+            self._flowing = flowing
 
     def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
         header = bytearray(header_size)

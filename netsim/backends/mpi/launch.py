@@ -33,7 +33,7 @@ def launched_as() -> tuple[str | None, int, int]:
 
 def join() -> World:
     """Start MPI, and join the other ranks of this job."""
-    # MPI has to end, as Python exits, in the thread that started it, and FUNNELED lets no other one call it.
+    # MPI has to end, as Python exits, in the thread that started it.
     if threading.current_thread() is not threading.main_thread():
         raise InputError("a run under MPI has to be started from the program's main thread")
     mpi = _load_library()
@@ -42,7 +42,7 @@ def join() -> World:
     # Under Open MPI's launcher, MPICH aborts as it starts, before anything could be explained.
     foreign = launcher == OPEN_MPI_LAUNCHER and vendor == "MPICH"
     if not foreign and not mpi.Is_initialized():
-        mpi.Init_thread(mpi.THREAD_FUNNELED)
+        mpi.Init_thread(mpi.THREAD_SERIALIZED)
     if foreign or (size > 1 and mpi.COMM_WORLD.size == 1):
         raise InputError(
             f"{launcher} started this job, but mpi4py loaded {vendor}, under which each process believes that it is "

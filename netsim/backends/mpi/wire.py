@@ -45,6 +45,7 @@ class Wire:
     def __init__(self, device: str = "cpu", staged: bool = False) -> None:
         self._device = device
         self._staged = staged
+        self.reads_a_gpu = device != "cpu" and not staged
         keep_freed_memory()
 
     def pack(self, payload: Payload, tag: Tag, lent: bool = False) -> tuple[bytes, list[Any]]:
