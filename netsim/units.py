@@ -80,5 +80,6 @@ SIZE = Dimension(_with_prefixes("B", "1"), {}, example="45 MB", zero=False)
 
 _as_written = PlainSerializer(lambda quantity: quantity.text, return_type=str)
 Seconds = Annotated[float, PlainValidator(TIME.parse), _as_written]
+Bytes = Annotated[float, PlainValidator(SIZE.parse), _as_written]
 BytesPerSecond = Annotated[float, PlainValidator(BANDWIDTH.parse), _as_written]
 FlopsPerSecond = Annotated[float, PlainValidator(SPEED.parse), _as_written]

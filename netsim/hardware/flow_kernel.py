@@ -7,27 +7,21 @@ starts or ends, only its resources are levelled again, and the change spreads on
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
-import numpy as np
-from numba import float64, int64, njit, typeof
+from numba import float64, int64, typeof
 
 from netsim.compiling import cached
+from netsim.hardware.timetable import BARE, NONE, WAITING, book, part, pop, record
 
 # Times and rates closer than this, relatively, are equal: rounding must not split nodes that run in step.
 TOLERANCE = 1e-13
-NONE = -1
-
-
-def _record(numbers: str, indices: str) -> np.dtype[Any]:
-    return np.dtype([*((name, "f8") for name in numbers.split()), *((name, "i4") for name in indices.split())], True)
-
 
 # `remaining` held at the time `since`. `due` is the start or the end, and `place` is the flow's in the timetable.
-FLOW = _record("remaining rate since due ticket", "first_hop end_hop sender place")
+FLOW = record("remaining rate since due ticket", "first_hop end_hop sender place")
 # One flow's use of one resource. Those of a resource's running flows form a list.
-HOP = _record("", "flow resource next previous")
-RESOURCE = _record("capacity level", "first_hop flows queued")
+HOP = record("", "flow resource next previous")
+RESOURCE = record("capacity level", "first_hop flows queued")
 
 
 class Tables(NamedTuple):
@@ -37,7 +31,6 @@ class Tables(NamedTuple):
     running: Any
     """For each sender, its flows on the move."""
     timetable: Any
-    """A binary heap of flows, by when they are due and then by when they were booked."""
     queue: Any
     """A ring of the resources that are to be levelled."""
     booked: Any
@@ -47,17 +40,6 @@ class Tables(NamedTuple):
     """Senders whose first flow has started, or as ~sender, whose last has ended."""
     turned_at: Any
     counts: Any
-
-
-WAITING, TICKETS = range(2)
-F = TypeVar("F")
-# Nothing here allocates, and without its runtime Numba compiles sooner and counts no references.
-_BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER: dict[str, Any] = _BARE | {"no_cpython_wrapper": True}
-
-
-def _part(function: F) -> F:
-    return cast(F, njit(**_INNER)(function))
 
 
 def compiled_advance(tables: Tables) -> Callable[[Tables, int, float], tuple[float, float, int, int]]:
@@ -72,12 +54,12 @@ def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float,
     """
     flows, hops, resources, running, timetable, queue, _, arrived, turned, turned_at, counts = tables
     for flow in tables.booked[:booked]:
-        _book(flows, timetable, counts, flow, flows[flow].due)
+        book(flows, timetable, counts, flow, flows[flow].due)
     now, arrivals, turns = 0.0, 0, 0
     while counts[WAITING] and flows[timetable[0]].due <= horizon and not arrivals:
         now, queued = flows[timetable[0]].due, 0
         while counts[WAITING] and flows[timetable[0]].due <= now * (1 + TOLERANCE):
-            index = _pop(flows, timetable, counts)
+            index = pop(flows, timetable, counts)
             flow = flows[index]
             ends = flow.rate > 0
             if ends or flow.remaining == 0:
@@ -100,7 +82,7 @@ def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float,
     return now, flows[timetable[0]].due if counts[WAITING] else math.inf, arrivals, turns
 
 
-@_part
+@part
 def _share(tables: Tables, queued: int, now: float) -> None:
     """Level the queued resources, and those that this touches, until the rates are fair again."""
     flows, hops, resources, queue = tables.flows, tables.hops, tables.resources, tables.queue
@@ -118,7 +100,7 @@ def _share(tables: Tables, queued: int, now: float) -> None:
                 slower = rate < flow.rate
                 flow.remaining -= flow.rate * (now - flow.since)
                 flow.rate, flow.since = rate, now
-                _book(flows, tables.timetable, tables.counts, hops[hop].flow, now + flow.remaining / rate)
+                book(flows, tables.timetable, tables.counts, hops[hop].flow, now + flow.remaining / rate)
                 for use in range(flow.first_hop, flow.end_hop):
                     other = resources[hops[use].resource]
                     has_room = other.level == math.inf and (slower or (other.flows == 1 and rate <= other.capacity))
@@ -130,7 +112,7 @@ def _share(tables: Tables, queued: int, now: float) -> None:
         resource.queued = False
 
 
-@_part
+@part
 def _water_level(flows: Any, hops: Any, resources: Any, resource: Any) -> float:
     """The level L at which the sum of min(a flow's limit elsewhere, L) fills the capacity; infinite if none does."""
     level, sharing = 0.0, resource.flows + 1
@@ -150,7 +132,7 @@ def _water_level(flows: Any, hops: Any, resources: Any, resource: Any) -> float:
         level, sharing = capacity / above, above
 
 
-@_part
+@part
 def _lowest_level(hops: Any, resources: Any, flow: Any) -> float:
     level = math.inf
     for hop in range(flow.first_hop, flow.end_hop):
@@ -158,7 +140,7 @@ def _lowest_level(hops: Any, resources: Any, flow: Any) -> float:
     return level
 
 
-@_part
+@part
 def _join(hops: Any, resources: Any, hop: int) -> None:
     resource = resources[hops[hop].resource]
     hops[hop].previous, hops[hop].next = NONE, resource.first_hop
@@ -168,7 +150,7 @@ def _join(hops: Any, resources: Any, hop: int) -> None:
     resource.flows += 1
 
 
-@_part
+@part
 def _leave(hops: Any, resources: Any, hop: int) -> None:
     resource, previous, following = resources[hops[hop].resource], hops[hop].previous, hops[hop].next
     if previous == NONE:
@@ -180,47 +162,4 @@ def _leave(hops: Any, resources: Any, hop: int) -> None:
     resource.flows -= 1
 
 
-@_part
-def _book(flows: Any, timetable: Any, counts: Any, index: int, due: float) -> None:
-    """Enter a flow in the timetable, or move it there."""
-    flow = flows[index]
-    flow.due, flow.ticket = due, counts[TICKETS]
-    counts[TICKETS] += 1
-    if flow.place == NONE:
-        flow.place = counts[WAITING]
-        counts[WAITING] += 1
-    _sift(flows, timetable, counts[WAITING], index, flow.place)
-
-
-@_part
-def _pop(flows: Any, timetable: Any, counts: Any) -> int:
-    first: int = timetable[0]
-    counts[WAITING] -= 1
-    _sift(flows, timetable, counts[WAITING], timetable[counts[WAITING]], 0)
-    flows[first].place = NONE
-    return first
-
-
-@_part
-def _sift(flows: Any, timetable: Any, waiting: int, index: int, place: int) -> None:
-    """Put a flow where it belongs in the heap, starting from a free place."""
-    while True:
-        other = (place - 1) // 2
-        if place == 0 or not _is_before(flows[index], flows[timetable[other]]):
-            other = 2 * place + 1
-            if other + 1 < waiting and _is_before(flows[timetable[other + 1]], flows[timetable[other]]):
-                other += 1
-            if other >= waiting or not _is_before(flows[timetable[other]], flows[index]):
-                break
-        timetable[place] = timetable[other]
-        flows[timetable[place]].place, place = place, other
-    timetable[place], flows[index].place = index, place
-
-
-@_part
-def _is_before(first: Any, second: Any) -> bool:
-    before: bool = first.due < second.due or (first.due == second.due and first.ticket < second.ticket)
-    return before
-
-
-_dispatcher: Any = cached(**_BARE)(_advance)
+_dispatcher: Any = cached(**BARE)(_advance)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from netsim.hardware.flow_kernel import FLOW, HOP, NONE, RESOURCE, Tables, compiled_advance
+from netsim.hardware.flow_kernel import FLOW, HOP, RESOURCE, Tables, compiled_advance
+from netsim.hardware.timetable import NONE, grown
 
 
 @dataclass(slots=True, eq=False)
@@ -64,10 +65,7 @@ class FlowScheduler:
         """Room for so many hops is also enough for their flows and resources."""
 
         def table(name: str, dtype: Any, length: int = room) -> np.ndarray:
-            grown = np.zeros(length, dtype)
-            if old is not None:
-                grown[: len(getattr(old, name))] = getattr(old, name)
-            return grown
+            return np.zeros(length, dtype) if old is None else grown(getattr(old, name), length)
 
         tables = self._tables = Tables(
             table("flows", FLOW),

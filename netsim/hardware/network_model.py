@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
@@ -11,7 +11,7 @@ from netsim.errors import InputError, suggest
 from netsim.hardware.fabrics import FABRICS, Layout, backbone, find_vertex
 from netsim.options import Options, locate, must_exist
 from netsim.seeding import random_stream
-from netsim.units import BANDWIDTH, TIME, BytesPerSecond, Seconds
+from netsim.units import BANDWIDTH, SIZE, TIME, Bytes, BytesPerSecond, Seconds
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -31,10 +31,20 @@ PRESETS = {
 PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink"
 
 
+class Tcp(NamedTuple):
+    """The keys of [network] that belong to that protocol."""
+
+    queue: float
+    initial_window: float
+    max_window: float
+    slow_start_after_idle: bool
+    eager_limit: float | None
+
+
 class NetworkModel(Options):
     """What carries the messages in simulation."""
 
-    resets: ClassVar = {"preset": PRESET_KEYS}
+    resets: ClassVar = {"preset": (*PRESET_KEYS, "pair_latency"), "latency": ("pair_latency",)}
 
     preset: Literal[tuple(PRESETS)] | None = None  # type: ignore[valid-type]
     """A typical network. Other keys override its values."""
@@ -68,10 +78,24 @@ class NetworkModel(Options):
     """The latency of every link at some nodes, likewise."""
     node_bandwidth: dict[str, BytesPerSecond] | None = None
     """The bandwidth of every link at some nodes, likewise."""
+    pair_latency: list[list[Seconds]] | None = None
+    """The one-way delay from each node (a row) to each other (a column), in place of that of the links between."""
     loss: Annotated[float, Field(ge=0, le=0.99)] = 0.0
     """The chance that a message is lost and has to be sent again. That costs time, and changes no number."""
     loss_timeout: Seconds = TIME.parse("200 ms")
     """How long after a lost message's last byte its sender tries again."""
+    protocol: Literal["ideal", "tcp"] = "ideal"
+    """With "ideal", messages share the links fairly and at once. "tcp" adds what that protocol costs on long links."""
+    queue: Seconds = TIME.parse("100 ms")
+    """For tcp: how long a packet may have to wait for a link. Any that would wait longer is dropped."""
+    initial_window: Bytes = SIZE.parse("14.48 kB")
+    """For tcp: what a new connection may send before it hears back. Linux allows ten segments."""
+    max_window: Bytes = SIZE.parse("3 MB")
+    """For tcp: the most that a connection has on its way, as the sockets' buffers allow."""
+    slow_start_after_idle: bool = True
+    """For tcp: whether a connection's window shrinks while it is silent, as Linux's setting of that name says."""
+    eager_limit: Bytes | None = None
+    """For tcp: a larger message first waits a round trip for its receiver's consent. None does if left out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -89,11 +113,19 @@ class NetworkModel(Options):
             raise ValueError(f"{fabric!r} is unknown, and no graph file; {mend}")
         return must_exist(path)
 
+    @field_validator("pair_latency")
+    @classmethod
+    def _square(cls, rows: list[list[float]] | None) -> list[list[float]] | None:
+        for place, row in enumerate(rows or []):
+            if len(row) != len(rows or []):
+                raise ValueError(f"row {place} has {len(row)} times; give a row and a column for each node")
+        return rows
+
     def graph(self, mixing: Mixing, seed: int) -> nx.Graph:
         """The physical graph under a topology, with the attributes that `Network` reads.
 
         graph.graph["notes"] lists what was assumed. A vertex has a `name` where its number says little.
-        graph.graph["loss"] is a `MessageLoss`, if messages can be lost.
+        graph.graph["loss"] is a `MessageLoss`, if messages can be lost, and graph.graph["tcp"] is a `Tcp` or None.
         """
         layout = Layout(*(getattr(self, key) for key in Layout._fields))
         if isinstance(self.fabric, Path):
@@ -103,6 +135,14 @@ class NetworkModel(Options):
         link_notes = self._describe_missing_values(graph) if graph.graph.get("from_file") else []
         graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings()]
         graph.graph["loss"] = MessageLoss(self.loss, self.loss_timeout, seed) if self.loss else None
+        graph.graph["tcp"] = Tcp(*(getattr(self, key) for key in Tcp._fields)) if self.protocol == "tcp" else None
+        if self.pair_latency is not None:
+            if len(self.pair_latency) != mixing.size:
+                raise InputError(
+                    f"network.pair_latency is for {len(self.pair_latency)} nodes, but there are {mixing.size}. If it "
+                    f"comes from a profile, calibrate with {mixing.size} ranks"
+                )
+            graph.graph["pair_latency"] = self.pair_latency
         self._set_links(graph, seed)
         self._set_nodes(graph, mixing.size, seed)
         return graph
@@ -151,6 +191,11 @@ class NetworkModel(Options):
             notes.append(f"the {self.preset} preset is overridden by {', '.join(changed)}")
         if self.uplink_spread and self.uplink is None and self.downlink is None:
             notes.append("network.uplink_spread does nothing without an uplink or a downlink")
+        if self.pair_latency and (self.latency_spread or self.node_latency):
+            notes.append("network.latency_spread and network.node_latency do nothing beside network.pair_latency")
+        if self.protocol == "ideal":
+            changed = [key for key in Tcp._fields if getattr(self, key) != type(self).model_fields[key].default]
+            notes += [f'network.{key} does nothing unless network.protocol = "tcp"' for key in changed]
         if self.sites and not isinstance(self.fabric, Path):
             notes.append("network.sites does nothing unless the fabric is a graph file")
         return notes

@@ -13,6 +13,8 @@ from netsim.hardware.flows import Resource
 class Route(NamedTuple):
     latency: float
     resources: tuple[Resource, ...]
+    in_order: tuple[Resource, ...]
+    """The same, as a packet meets them."""
 
 
 class Network:
@@ -20,7 +22,7 @@ class Network:
 
     Edges have `latency` in seconds and `bandwidth` in bytes a second, the latter for each direction.
     Vertices may have an `uplink` and a `downlink`, which limit what they send and receive themselves,
-    and a `name`.
+    and a `name`. The graph's `pair_latency`, by source and target, holds in place of a route's own sum.
     """
 
     def __init__(self, graph: nx.Graph) -> None:
@@ -35,11 +37,11 @@ class Network:
 
     def route_along(self, path: Sequence[int]) -> Route:
         links = {hop: self.graph.edges[hop] for hop in itertools.pairwise(path)}
-        resources = [self._resource(hop, link["bandwidth"]) for hop, link in links.items()]
-        for vertex, limit in (path[0], "uplink"), (path[-1], "downlink"):
-            if (capacity := self.graph.nodes[vertex].get(limit)) is not None:
-                resources.append(self._resource((vertex, limit), capacity))
-        return Route(sum(link["latency"] for link in links.values()), tuple(resources))
+        on_the_way = [self._resource(hop, link["bandwidth"]) for hop, link in links.items()]
+        uplink, downlink = self._limit(path[0], "uplink"), self._limit(path[-1], "downlink")
+        pairs = self.graph.graph.get("pair_latency")
+        latency = sum(link["latency"] for link in links.values()) if pairs is None else pairs[path[0]][path[-1]]
+        return Route(latency, (*on_the_way, *uplink, *downlink), (*uplink, *on_the_way, *downlink))
 
     def path(self, source: int, target: int) -> list[int]:
         """The path with the fewest hops, then the lowest latency, then the lowest ranks from the source on."""
@@ -67,6 +69,10 @@ class Network:
         while path[-1] != target:
             path.append(onward[path[-1]][1])
         return path
+
+    def _limit(self, vertex: int, limit: str) -> list[Resource]:
+        capacity = self.graph.nodes[vertex].get(limit)
+        return [] if capacity is None else [self._resource((vertex, limit), capacity)]
 
     def _resource(self, key: tuple[int, int | str], capacity: float) -> Resource:
         """The key is a vertex, and either the next vertex or which of its own limits."""

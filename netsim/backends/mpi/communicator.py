@@ -233,7 +233,9 @@ class MpiCommunicator(Endpoint):
         if not self.progress() and self._polite:
             self._idle_looks += 1
             # MPI moves data only while it is being called, so never sleep on a transfer that has begun.
-            is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING and not (self._receiving or self._flowing or self._reducing)
+            is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING and not (
+                self._receiving or self._flowing or self._reducing
+            )
             time.sleep(NAP_S if is_idle else 0)
 
     def progress(self) -> bool:

@@ -9,6 +9,7 @@ from netsim.backends.timeline import Timeline
 from netsim.hardware.flows import FlowScheduler
 from netsim.hardware.network_model import MessageLoss
 from netsim.hardware.routing import Network
+from netsim.hardware.tcp import TcpScheduler
 
 
 class Lane(ABC):
@@ -18,8 +19,7 @@ class Lane(ABC):
 
     def __init__(self, transport: "Transport", source: int, target: int) -> None:
         self.source, self.size, self.losses = source, 0, 0
-        self.latency, resources = transport.network.route(source, target)
-        self.flow = transport.flows.add(source, resources)
+        self.flow, self.latency = transport.add_flow(source, target)
         transport.lanes.append(self)
 
     @abstractmethod
@@ -30,12 +30,23 @@ class Lane(ABC):
 class Transport:
     def __init__(self, network: nx.Graph, timelines: Sequence[Timeline]) -> None:
         self.network = Network(network)
-        self.flows = FlowScheduler(len(timelines))
+        self.flows: FlowScheduler | TcpScheduler
+        if (tcp := network.graph.get("tcp")) is None:
+            self.flows = FlowScheduler(len(timelines))
+        else:
+            self.flows = TcpScheduler(len(timelines), tcp)
         self.lanes: list[Lane] = []
         """By their flows' numbers."""
         self.bytes_resent = 0
         self._timelines = timelines
         self._loss: MessageLoss | None = network.graph.get("loss")
+
+    def add_flow(self, source: int, target: int) -> tuple[int, float]:
+        """Its number, and how long a message waits before it flows."""
+        route = self.network.route(source, target)
+        if isinstance(self.flows, TcpScheduler):
+            return self.flows.add(source, target, route, self.network.route(target, source)), 0.0
+        return self.flows.add(source, route.resources), route.latency
 
     def carry(self, lane: Lane, size: int, now: float) -> None:
         if self._loss is not None:

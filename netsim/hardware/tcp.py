@@ -1,0 +1,101 @@
+"""Transfers that go packet by packet under TCP's rules, in the place of `FlowScheduler`'s fair shares."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from netsim.hardware import tcp_kernel as kernel
+from netsim.hardware.flows import Resource
+from netsim.hardware.network_model import Tcp
+from netsim.hardware.routing import Route
+from netsim.hardware.timetable import NONE, grown
+
+# So that a connection without any latency still has a round trip to divide by.
+LEAST_RTT_S = 1e-9
+
+
+class TcpScheduler:
+    """A flow is a number that stands for a pair of nodes. It can be booked again once it has arrived."""
+
+    def __init__(self, senders: int, tcp: Tcp) -> None:
+        self.next_change = math.inf
+        self._eager_limit = tcp.eager_limit or math.inf
+        self._links: dict[Resource, int] = {}
+        self._connections: dict[tuple[int, int], int] = {}
+        self._round_trips: list[float] = []
+        """By flow."""
+        self._hops = self._booked = 0
+        most = max(tcp.max_window / kernel.SEGMENT_BYTES, 1)
+        self._initial = min(max(round(tcp.initial_window / kernel.SEGMENT_BYTES), 1), most)
+        settings = tcp.queue, most, self._initial if tcp.slow_start_after_idle else math.inf
+        self._tables = kernel.Tables(
+            **{name: np.zeros(0, np.int32) for name in ("hops", "free", "timetable", "booked", "arrived", "turned")},
+            messages=np.zeros(0, kernel.MESSAGE),
+            connections=np.zeros(0, kernel.CONNECTION),
+            links=np.zeros(0, kernel.LINK),
+            events=np.zeros(0, kernel.EVENT),
+            settings=np.array([settings], kernel.SETTINGS),
+            running=np.zeros(senders, np.int32),
+            turned_at=np.zeros(0),
+            counts=np.zeros(kernel.TURNS + 1, np.int64),
+        )
+        self._advance = kernel.compiled_advance(self._tables)
+
+    def add(self, source: int, target: int, there: Route, back: Route) -> int:
+        flow, round_trip = len(self._round_trips), there.latency + back.latency
+        if (source, target) not in self._connections:
+            self._connect(source, target, there, round_trip)
+            self._connect(target, source, back, round_trip)
+        self._round_trips.append(round_trip)
+        self._make_room(flow + 1, "messages", "booked", "arrived")
+        self._make_room(2 * flow + 2, "turned", "turned_at")
+        self._tables.messages["connection"][flow] = self._connections[source, target]
+        return flow
+
+    def book(self, flow: int, size: float, start: float) -> None:
+        if size > self._eager_limit:
+            start += self._round_trips[flow]
+        message = self._tables.messages[flow]
+        message["size"], message["start"], self._tables.booked[self._booked] = size, start, flow
+        self._booked += 1
+        self.next_change = min(self.next_change, start)
+
+    def advance(self, horizon: float) -> tuple[float, Sequence[int], Sequence[int], Sequence[float]]:
+        """As `FlowScheduler.advance`, but it may also stop early, with nothing arrived."""
+        counts = self._tables.counts
+        if (free := counts[kernel.FREE]) < (wanted := self._booked + kernel.SPARE_EVENTS):
+            before = len(self._tables.events)
+            self._make_room(before + wanted, "events", "free", "timetable")
+            new = np.arange(before, len(self._tables.events))
+            self._tables.free[free : free + len(new)] = new
+            counts[kernel.FREE] += len(new)
+        tables = self._tables
+        now, self.next_change = self._advance(tables, self._booked, horizon)
+        self._booked, arrivals, turns = 0, counts[kernel.ARRIVALS], counts[kernel.TURNS]
+        return (
+            now,
+            tables.arrived[:arrivals].tolist(),
+            tables.turned[:turns].tolist(),
+            tables.turned_at[:turns].tolist(),
+        )
+
+    def _connect(self, source: int, target: int, route: Route, round_trip: float) -> None:
+        index = self._connections[source, target] = len(self._connections)
+        first_hop, self._hops = self._hops, self._hops + len(route.in_order)
+        self._make_room(index + 1, "connections")
+        self._make_room(self._hops, "hops", "links")
+        for hop, resource in enumerate(route.in_order, first_hop):
+            link = self._tables.hops[hop] = self._links.setdefault(resource, len(self._links))
+            self._tables.links["capacity"][link] = resource.capacity
+        round_trip = max(round_trip, LEAST_RTT_S)
+        # The two directions of a pair lie side by side.
+        fields = {"sender": source, "back": index ^ 1, "first_hop": first_hop, "end_hop": self._hops, "first": NONE}
+        window = {"size": self._initial, "threshold": math.inf, "rtt": round_trip, "least_rtt": round_trip}
+        for name, value in (fields | window | {"latency": route.latency}).items():
+            self._tables.connections[name][index] = value
+
+    def _make_room(self, length: int, *names: str) -> None:
+        if length > len(getattr(self._tables, names[0])):
+            longer = {name: grown(getattr(self._tables, name), 2 * length) for name in names}
+            self._tables = self._tables._replace(**longer)
