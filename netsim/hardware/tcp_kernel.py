@@ -154,11 +154,12 @@ def _travel(tables: Tables, index: int, way: Any, now: float) -> bool:
     packet, head = tables.events[index], now
     while head == now and way.first_hop + packet.hop < way.end_hop:
         link = tables.links[tables.hops[way.first_hop + packet.hop]]
-        head = max(now, link.free_at)
-        if packet.kind == DATA and packet.hop and head - now > tables.settings[0].queue:
+        head, size = max(now, link.free_at), packet.size if packet.kind == DATA else ACKNOWLEDGEMENT_BYTES
+        overflows = head > now and head + size / link.capacity - now > tables.settings[0].queue
+        if overflows and packet.kind == DATA and packet.hop:
             packet.is_lost = True
         if not packet.is_lost:
-            link.free_at = head + (packet.size if packet.kind == DATA else ACKNOWLEDGEMENT_BYTES) / link.capacity
+            link.free_at = head + size / link.capacity
         packet.tail = max(packet.tail, head if packet.is_lost else link.free_at)
         if packet.hop == 0:
             head, packet.tail = head + way.latency, packet.tail + way.latency

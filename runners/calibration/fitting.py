@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from runners.calibration.far_fitting import fit_far_network
+from runners.calibration.far_probes import latencies
 from runners.calibration.quantities import write_bandwidth, write_seconds
 
 if TYPE_CHECKING:
@@ -17,6 +19,8 @@ MOST_PEERS = 4
 SMALLEST_BYTES, LARGEST_BYTES = 2**14, 2**24
 ROUND_S = 0.05
 BURST = 16
+# From this latency on, TCP's windows matter.
+FAR_S = 0.001
 # A rate below this share of another is a limit of its own, and not noise.
 CLEARLY_LESS = 0.7
 
@@ -30,8 +34,15 @@ class MeasuredNetwork(NamedTuple):
 
 
 def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
-    """Takes about `budget_s`, or longer where single messages are that slow."""
+    """Takes about `budget_s`, or longer where single messages are that slow. Long links take what TCP needs."""
     sample = np.unique(np.linspace(0, prober.size - 1, MOST_RANKS).round()).astype(int).tolist()
+    summing = {"receive_speed": write_bandwidth(1 / prober.time_summing(budget_s / 16), "B/s")}
+    if not prober.share_memory:
+        least, latency = prober.run(latencies, sample, 8)
+        if least.max() > FAR_S:
+            if len(sample) < prober.size:
+                _, latency = prober.run(latencies, range(prober.size), 2)
+            return MeasuredNetwork(prober.run(fit_far_network, latency), summing, {})
     slow = _find_slow_nodes(prober, sample, budget_s / 8) if len(sample) > 2 else {}
     usual = [rank for rank in sample if not any(str(rank) in limits for limits in slow.values())]
     # With more ranks than the sample, all others join in, as they share the network in a run too.
@@ -56,10 +67,9 @@ def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
             "many_to_one": [(peer, hub) for peer in peers],
         }
         rates |= {name: len(pairs) * _rate(prober, pairs, size, budget_s / 12) for name, pairs in patterns.items()}
-    summing = 1 / prober.time_summing(budget_s / 16)
     return MeasuredNetwork(
         {"latency": write_seconds(max(one - overhead, 0)), **_fit_links(**rates), **slow},
-        {"send_overhead": write_seconds(overhead), "receive_speed": write_bandwidth(summing, "B/s")},
+        {"send_overhead": write_seconds(overhead), **summing},
         {name: write_bandwidth(rate) for name, rate in rates.items()},
     )
 

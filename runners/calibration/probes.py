@@ -3,18 +3,20 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from netsim import broadcast, gather
 from netsim.backends.mpi.backend import CALL, LOOK_EVERY_S
 from netsim.backends.mpi.communicator import MpiCommunicator, complete
 from netsim.backends.mpi.large_gossip import sum_in_one_pass
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
 from netsim.topologies import TOPOLOGIES
+from runners.calibration.far_probes import share
 
+T = TypeVar("T")
 TRIES_IN_STEP, SUMS = 8, 16
 
 Pairs = list[tuple[int, int]]
@@ -30,6 +32,7 @@ class Prober:
         self._comm = MpiCommunicator(world.comm, mixing, Wire(), world.oversubscribed)
         self._comm.while_waiting = lambda wait: self.look()
         self._next_look = 0.0
+        self.share_memory = len(self._comm.sharing_memory) == world.size
 
     def look(self) -> None:
         """Costs what it does a run to look for a call to a meeting, between steps and in waits."""
@@ -41,10 +44,19 @@ class Prober:
         self._comm.close()
 
     def share(self, values: Iterable[float]) -> np.ndarray:
-        """A row for each rank. Unlike MPI's own collectives, this leaves the cores to others while it waits."""
-        rows = complete(gather(self._comm, np.array(list(values), float)))
-        shared: np.ndarray = complete(broadcast(self._comm, rows and np.stack(rows)))
-        return shared
+        return complete(share(self._comm, values))
+
+    def run(self, probe: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+        """One that takes a Communicator and a Clock first."""
+        return complete(probe(self._comm, self, *args))
+
+    def now(self) -> float:
+        return time.perf_counter()
+
+    async def sleep(self, seconds: float) -> None:
+        until = self.now() + seconds
+        while self.now() < until:
+            self._comm.work_or_nap()
 
     def tries(self, action: Callable[[], object], budget_s: float) -> list[float]:
         """The time that the slowest rank takes, in each of as many tries as fit the budget."""

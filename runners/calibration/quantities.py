@@ -9,6 +9,10 @@ def write_bandwidth(bytes_per_s: float, unit: str = "bit/s") -> str:
     return write_rate(bytes_per_s * (8 if unit == "bit/s" else 1), unit)
 
 
+def write_size(size: float) -> str:
+    return write_rate(size, "B")
+
+
 def write_rate(per_second: float, unit: str) -> str:
     return _write(per_second, {f"T{unit}": 1e12, f"G{unit}": 1e9, f"M{unit}": 1e6, f"k{unit}": 1e3, unit: 1})
 

@@ -110,7 +110,7 @@ class MpiCommunicator(Endpoint):
         """The targets that have begun to take one in."""
         self._reducing = False
         host = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self._sharing_memory = set(host.allgather(self.rank))
+        self.sharing_memory = set(host.allgather(self.rank))
         host.Free()
         # Another thread has not chosen this rank's GPU, and a script may have started MPI without threads.
         has_threads = MPI.Query_thread() >= MPI.THREAD_SERIALIZED and not wire.reads_a_gpu
@@ -135,7 +135,7 @@ class MpiCommunicator(Endpoint):
     def lend(self, payload: Payload, to: int | Iterable[int], tag: Tag = 0) -> Iterator[None]:
         targets = self._peers(to)
         # Between ranks that share memory, the snapshot would take longer than the wait.
-        if not (targets and self._sharing_memory.issuperset(targets)):
+        if not (targets and self.sharing_memory.issuperset(targets)):
             self.send(payload, targets, tag)
             yield
             return
