@@ -30,7 +30,8 @@ MOST_RANKS = 250
 FRAME_BYTES, SEGMENT_BYTES = 1514, 1448
 # What an idle link lets through at once. A wire has no such allowance, but a smaller one takes more timer interrupts.
 BURST_S = 2.5e-4
-QUEUE = "5 ms"
+# With the shorter queue, TCP would leave most of a long link idle.
+QUEUE, LONG_LINKS_QUEUE = "5 ms", "100 ms"
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 # Without these, ranks on one machine talk through shared memory.
 OVER_TCP = {
@@ -111,7 +112,9 @@ class Testbed(NamedTuple):
 
     def check(self) -> None:
         """Prints what each pair should get, beside what it does."""
-        print("| Pair | Round trip set, ms | ping, ms | Payload rate set, Mbit/s | TCP, Mbit/s |\n|---|---|---|---|---|")
+        print(
+            "| Pair | Round trip set, ms | ping, ms | Payload rate set, Mbit/s | TCP, Mbit/s |\n|---|---|---|---|---|"
+        )
         for (source, one), (target, other) in itertools.combinations(enumerate(self.links), 2):
             rate = min(one.bytes_per_s, other.bytes_per_s) * SEGMENT_BYTES / FRAME_BYTES
             times = 2e3 * (one.delay_s + other.delay_s), 1e3 * self.ping(source, target)
@@ -245,7 +248,7 @@ def _run(command: str, needs: str = "a recent iproute2", given: str = "") -> str
     return job.stdout
 
 
-def links_of(ranks: int, rate: str, queue: str = QUEUE, delay: str = "0 ms") -> list[Link]:
+def links_of(ranks: int, rate: str, queue: str | None = None, delay: str = "0 ms") -> list[Link]:
     """Each is one value for all ranks, or one for each with commas between."""
 
     def each(written: str, dimension: Dimension) -> list[float]:
@@ -254,7 +257,9 @@ def links_of(ranks: int, rate: str, queue: str = QUEUE, delay: str = "0 ms") -> 
             raise ValueError(f"{written!r} has {len(values)} values; give one, or one for each of the {ranks} ranks")
         return values * (ranks // len(values))
 
-    return list(map(Link, each(rate, BANDWIDTH), each(queue, TIME), each(delay, TIME)))
+    delays = each(delay, TIME)
+    queues = each(queue or (LONG_LINKS_QUEUE if any(delays) else QUEUE), TIME)
+    return list(map(Link, each(rate, BANDWIDTH), queues, delays))
 
 
 def main() -> int:
@@ -263,7 +268,7 @@ def main() -> int:
     links = parser.add_argument_group("links", "One value for all ranks, or one for each with commas between.")
     links.add_argument("--rate", default="100 Mbit/s", help="in each direction (default: 100 Mbit/s)")
     links.add_argument("--delay", default="0 ms", help="one way, between the rank and the switch (default: none)")
-    links.add_argument("--queue", default=QUEUE, help=f"the traffic that a port holds back (default: {QUEUE})")
+    links.add_argument("--queue", help=f"what a port holds back (default: {QUEUE}, or with a delay {LONG_LINKS_QUEUE})")
     parser.add_argument("--check", action="store_true", help="first measure each pair with ping and plain TCP")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="what each rank runs")
     args = parser.parse_args()

@@ -1,9 +1,9 @@
-"""Predicted against measured time, on shaped TCP links between four ranks.
+"""Predicted against measured time, on shaped TCP links without delay between four ranks.
 
     sudo .venv/bin/python benchmarks/prediction.py [slow] [fast] [bloated] [report]
 
 Each of the first three parts calibrates one kind of link and then makes its real runs, on a machine that should be
-otherwise idle. `report` simulates the runs that are new, prints the table, and draws figures/prediction.png.
+otherwise idle. `report` simulates the runs that are new, and prints the table.
 Without a part, all are done.
 """
 
@@ -14,17 +14,15 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from namespaces import testbed
-from prediction_cases import LINKS, METHODS, PROFILE, RANKS, SIZES, TRANSMITTED, Case, cases_on, quietly
+from namespaces import links_of, testbed
+from prediction_cases import LINKS, PROFILE, RANKS, TRANSMITTED, Case, cases_on, quietly
 
-from netsim.units import BANDWIDTH, TIME
 from runners import sim
 from runners.calibration.comparison import Comparison
-from runners.plotting.style import COLOURS, panels
 from runners.storage.results import SUMMARY, read_weights
 
 HERE = Path(__file__).resolve().parent
-RESULTS, FIGURE = HERE.parent / "results/prediction", HERE.parent / "figures/prediction.png"
+RESULTS = HERE.parent / "results/prediction"
 MEDIAN_TARGET, WORST_TARGET = 0.05, 0.15
 # Packets' headers add 4.6%, and their acknowledgements up to 4.6% more. Ours, and packets sent again, come on top.
 MOST_FRAMING = 1.15
@@ -60,7 +58,7 @@ class Outcome(NamedTuple):
 
 def measure(link: str) -> None:
     shutil.rmtree(RESULTS / link, ignore_errors=True)
-    with testbed(RANKS, BANDWIDTH.parse(LINKS[link].rate), TIME.parse(LINKS[link].queue)) as links:
+    with testbed(links_of(RANKS, LINKS[link].rate, LINKS[link].queue)) as links:
         if links.mpirun([sys.executable, HERE / "prediction_cases.py", link, RESULTS]):
             sys.exit(f"the runs on the {link} links failed")
 
@@ -78,28 +76,6 @@ def predict(case: Case) -> Outcome:
             # Two evaluations gather the other ranks' models, which `bytes_sent` leaves out.
             on_the_wire -= 2 * (RANKS - 1) * sum(array.nbytes for array in read_weights(folder / "real").values())
     return Outcome(case, turns, on_the_wire)
-
-
-def draw(outcomes: list[Outcome]) -> None:
-    rows, title = list(METHODS), f"Predicted against measured time, {RANKS} ranks over TCP"
-    with panels(FIGURE, 2, title, share_y=False, width=1.4) as (by_method, by_share):
-        for place, (link, (rate, queue, _)) in enumerate(LINKS.items()):
-            for size, filling in zip(SIZES, ("none", "full"), strict=True):
-                own = [outcome for outcome in outcomes if outcome.case[:2] == (link, size)]
-                errors = [100 * outcome.error for outcome in own]
-                style = {"color": COLOURS[place], "marker": "os^"[place], "fillstyle": filling, "ms": 5, "ls": ""}
-                by_method.plot(errors, [rows.index(each.case.method) + (place - 1) / 5 for each in own], **style)
-                label = f"{rate}, {queue} queues, {size}"
-                by_share.plot(errors, [100 * each.communicating for each in own], label=label, **style)
-        reach = 110 * max(WORST_TARGET, *(abs(outcome.error) for outcome in outcomes))
-        for panel in by_method, by_share:
-            panel.axvspan(-100 * MEDIAN_TARGET, 100 * MEDIAN_TARGET, color="0.93", zorder=0)
-            panel.axvline(0, color="0.5", linewidth=0.8, zorder=1)
-            panel.set(xlabel="error of the predicted time (%)", xlim=(-reach, reach))
-        by_method.set(yticks=range(len(rows)), yticklabels=rows, ylim=(len(rows) - 0.5, -0.5))
-        by_share.set(ylabel="time communicating (%)", ylim=(-4, 104))
-        by_share.figure.legend(loc="outside lower center", ncols=len(LINKS))
-        by_share.figure.set_figheight(3.8)
 
 
 def _spread(predictions: list[Outcome] | list[Comparison]) -> str:
@@ -124,7 +100,6 @@ def report() -> None:
         own = [outcome for outcome in outcomes if outcome.case.link in group]
         of_cases, of_turns = _spread(own), _spread([turn for outcome in own for turn in outcome.turns])
         print(f"{name}: {of_cases}; taking each turn singly, {of_turns}")
-    draw(outcomes)
     if not all(1 <= outcome.framing <= MOST_FRAMING for outcome in outcomes):
         sys.exit(f"the interfaces did not count between 1 and {MOST_FRAMING} times bytes_sent")
 

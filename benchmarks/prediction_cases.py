@@ -115,7 +115,7 @@ def measure(link: str, results: Path) -> None:
             name, overrides = case.settings()
             # Another seed, so that even the computations are not those of the run.
             scenario = load_scenario(find_scenario(name), [*overrides, "seed=1"])
-            experiment = Experiment(scenario, DeviceRequest("cpu"))
+            experiment = Experiment(scenario, DeviceRequest("cpu"), range(world.rank, world.rank + 1))
             compute = measure_compute(experiment, world, prober, COMPUTE_S)
             folder, before = case.folders(results)[turn], transmitted()
             quietly(real.main, case.command(folder / "real"))

@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from netsim.errors import InputError
 from runners.cli import console
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from netsim.backends.mpi.world import World
 
 NETWORK_S, COMPUTE_S = 8.0, 8.0
+MOST_ROWS_SHOWN = 8
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -72,8 +73,20 @@ def _calibrate(args: argparse.Namespace, world: World) -> int:
         if leads:
             console.show_remarks(warnings=warnings)
             save_text(args.output, profile_text(tables, machine, scenario))
-            console.show_rows({key: str(value) for key, value in flatten(tables | {"profile": args.output}).items()})
+            console.show_rows(_rows(flatten(tables | {"profile": args.output})))
     return SUCCESS
+
+
+def _rows(keys: dict[str, Any]) -> dict[str, str]:
+    rows = {}
+    for key, value in keys.items():
+        if not isinstance(value, list):
+            rows[key] = str(value).lower() if isinstance(value, bool) else str(value)
+        elif len(value) > MOST_ROWS_SHOWN:
+            rows[key] = f"a table of {len(value)} by {len(value)}"
+        else:
+            rows |= {f"{key}.{rank}": " ".join(f"{cell:>9}" for cell in row) for rank, row in enumerate(value)}
+    return rows
 
 
 def _check_output(output: Path, overwrite: bool, scenario: Path) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netsim.errors import InputError
-from runners.calibration.comparison import Comparison
+from runners.calibration.comparison import PARTS, Comparison
 from runners.cli import console
 from runners.cli.command import FAILURE, SUCCESS, exit_status, new_parser
 from runners.common.formatting import format_seconds
@@ -60,9 +60,13 @@ def compare_runs(simulated: Path, real: Path, output: Path | None) -> Verdict:
     )
     differences = [f"the scenarios differ: {difference}" for difference in comparison.differing_settings()]
     mixtures = [f"the times are not compared: {reason}" for reason in comparison.mixed_clocks()]
+    outside = [f"the run lies outside what was calibrated: {reason}" for reason in comparison.outside_calibration()]
+    notes = comparison.causes()
     if not mixtures:
         console.show_rows(_time_rows(comparison))
-    console.show_remarks(comparison.causes(), differences + mixtures)
+        console.show_rows(_rank_rows(comparison))
+        notes += filter(None, [comparison.origin()])
+    console.show_remarks(notes, differences + outside + mixtures)
     if not mixtures:
         from runners.plotting.prediction import draw_comparison
 
@@ -91,6 +95,19 @@ def _time_rows(comparison: Comparison) -> dict[str, str]:
         error = f"{predicted[part] / seconds - 1:+.1%}" if seconds else ""
         cells[part] = format_seconds(predicted[part]), format_seconds(seconds), error
     return {part: "".join(f"{cell:>12}" for cell in row) for part, row in cells.items()}
+
+
+def _rank_rows(comparison: Comparison) -> dict[str, str]:
+    def cell(predicted: float, measured: float) -> str:
+        error = f"{predicted / measured - 1:+.0%}" if measured else ""
+        return f"{format_seconds(measured)} {error:>6}"
+
+    cells = {
+        f"rank {rank}": [cell(*row[part]) if part in row else "" for part in PARTS]
+        for rank, row in enumerate(comparison.by_rank())
+    }
+    table = {"measured, and error": list(PARTS)} | cells if cells else {}
+    return {label: "".join(f"{cell:>20}" for cell in row).rstrip() for label, row in table.items()}
 
 
 if __name__ == "__main__":

@@ -49,6 +49,8 @@ class Account(NamedTuple):
 
     timelines: list[Timeline]
     busiest_link: LinkLoad | None
+    transit_s: dict[tuple[int, int], float]
+    """By source and target: the mean time from a message's sending to its arrival."""
     bytes_resent: int = 0
     """What the simulated network lost, and so carried again."""
 

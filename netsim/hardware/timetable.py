@@ -19,7 +19,7 @@ BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper
 
 def part(function: F) -> F:
     """Of a kernel. Python cannot call it."""
-    return cast(F, njit(**BARE, no_cpython_wrapper=True)(function))
+    return cast(F, njit(**BARE | {"no_cpython_wrapper": True})(function))
 
 
 def record(numbers: str, indices: str) -> np.dtype[Any]:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import statistics
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from netsim.backends.timeline import COMPUTING
 from netsim.errors import InputError
-from runners.common.formatting import setting_label
+from netsim.units import SIZE
+from runners.common.formatting import format_bytes, setting_label
 from runners.storage.results import RunFolder
 
 # Real runs ignore the simulated hardware, and these two keys change no number.
 IGNORED_SETTINGS = "network", "compute", "eval_every", "checkpoint_every"
 BACKEND_NAMES = {"sim": "simulated", "mpi": "real"}
+# What a profile was measured on, and a real run's summary says too.
+CONDITIONS = {"ranks": "nodes", "hosts": "hosts", "mpi_library": "mpi_library", "device": "device"}
+PARTS = COMPUTE, OUTGOING, INCOMING = "compute", "messages from it", "messages to it"
+# A smaller error is not worth tracing.
+NOTABLE_ERROR = 0.05
 
 
 class ComparedRun(NamedTuple):
@@ -61,6 +69,72 @@ class Comparison(NamedTuple):
     def error(self) -> float:
         """Of the predicted time, as a share of the measured one."""
         return self.simulated.seconds()["total"] / self.real.seconds()["total"] - 1
+
+    def by_rank(self) -> list[dict[str, tuple[float, float]]]:
+        """Predicted and measured seconds: of each rank's compute, and of one message from it and to it on its way.
+
+        Messages count only between the pairs that both runs have timed.
+        """
+        sides = [run.summary.get("by_node", []) for run in self]
+        if len(sides[0]) != len(sides[1]):
+            return []
+        nodes = list(zip(*sides, strict=True))
+        transits = {
+            (source, int(target)): (seconds, real["transit_s"][target])
+            for source, (simulated, real) in enumerate(nodes)
+            for target, seconds in simulated["transit_s"].items()
+            if target in real["transit_s"]
+        }
+        rows = [{COMPUTE: (simulated["computing_s"], real["computing_s"])} for simulated, real in nodes]
+        for rank, row in enumerate(rows):
+            for end, part in enumerate([OUTGOING, INCOMING]):
+                if own := [times for pair, times in transits.items() if pair[end] == rank]:
+                    predicted, measured = map(statistics.fmean, zip(*own, strict=True))
+                    row[part] = predicted, measured
+        return rows
+
+    def origin(self) -> str | None:
+        """The rank and the part that miss by most, in the direction of the whole error."""
+        if abs(self.error) < NOTABLE_ERROR or not (rows := self.by_rank()):
+            return None
+
+        def worst(parts: list[str]) -> tuple[float, int, str]:
+            misses = [
+                ((row[part][0] - row[part][1]) * (1 if self.error > 0 else -1), rank, part)
+                for rank, row in enumerate(rows)
+                for part in parts
+                if part in row
+            ]
+            return max(misses, default=(0, 0, ""))
+
+        miss, rank, part = worst([COMPUTE])
+        # The others wait for a slow rank, which the split of the whole time counts as communication.
+        if miss < abs(self.error) * self.real.seconds()["total"] / 2:
+            miss, rank, part = worst([OUTGOING, INCOMING])
+        if miss <= 0:
+            return None
+        what = f"rank {rank}'s compute" if part == COMPUTE else f"the {part.removesuffix(' it')} rank {rank}"
+        return f"the error arose most in {what}, which took {'less' if self.error > 0 else 'more'} time than predicted"
+
+    def outside_calibration(self) -> list[str]:
+        """How the runs differ from what the simulated one's profile measured."""
+        if not (calibration := self.simulated.summary.get("calibration")):
+            return []
+        then, now = calibration["measured_on"], self.real.summary
+        reasons = [
+            f"the profile was measured with {key} = {then[key]}, and the real run had {now[own]}"
+            for key, own in CONDITIONS.items()
+            if key in then and own in now and then[key] != str(now[own])
+        ]
+        size = now["bytes_sent"] / max(now["messages_sent"], 1)
+        with suppress(KeyError, ValueError):
+            if size > SIZE.parse(then["largest_message"]):
+                reasons.append(
+                    f"its messages have {format_bytes(size)}, and the largest probed had {then['largest_message']}"
+                )
+        if overridden := calibration["overridden"]:
+            reasons.append(f"the simulated run overrode the profile's {', '.join(overridden)}")
+        return [*reasons, *calibration["warnings"]]
 
     def differing_settings(self) -> list[str]:
         simulated, real = self.simulated.settings, self.real.settings

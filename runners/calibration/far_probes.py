@@ -92,7 +92,7 @@ async def stream(comm: Communicator, clock: Clock, pairs: Sequence[Pair], second
 
 def _bytes_until(times: np.ndarray, pieces: list[tuple[float, int]]) -> np.ndarray:
     arrivals, sizes = np.array([(0, 0), *pieces]).T
-    return np.interp(times, arrivals, np.cumsum(sizes + ENVELOPE_BYTES))
+    return np.asarray(np.interp(times, arrivals, np.cumsum(sizes + ENVELOPE_BYTES)))
 
 
 def _slope(times: np.ndarray, sizes: np.ndarray) -> float:

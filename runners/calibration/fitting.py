@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from runners.calibration.far_fitting import fit_far_network
+from runners.calibration.far_fitting import MOST_EAGER_BYTES, fit_far_network
 from runners.calibration.far_probes import latencies
-from runners.calibration.quantities import write_bandwidth, write_seconds
+from runners.calibration.quantities import write_bandwidth, write_seconds, write_size
 
 if TYPE_CHECKING:
     from runners.calibration.probes import Pairs, Prober
@@ -30,7 +30,7 @@ class MeasuredNetwork(NamedTuple):
     message_costs: dict[str, Any]
     """Keys of [compute]."""
     rates: dict[str, str]
-    """The raw figures behind the bandwidths."""
+    """For [measured_on]: the raw figures behind the bandwidths, or how far the probes went."""
 
 
 def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
@@ -42,7 +42,9 @@ def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
         if least.max() > FAR_S:
             if len(sample) < prober.size:
                 _, latency = prober.run(latencies, range(prober.size), 2)
-            return MeasuredNetwork(prober.run(fit_far_network, latency), summing, {})
+            return MeasuredNetwork(
+                prober.run(fit_far_network, latency), summing, {"largest_message": write_size(MOST_EAGER_BYTES)}
+            )
     slow = _find_slow_nodes(prober, sample, budget_s / 8) if len(sample) > 2 else {}
     usual = [rank for rank in sample if not any(str(rank) in limits for limits in slow.values())]
     # With more ranks than the sample, all others join in, as they share the network in a run too.

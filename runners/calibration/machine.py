@@ -40,8 +40,8 @@ def machine_warnings(world: World) -> list[str]:
         )
     if 1 < world.hosts < world.size:
         warnings.append(
-            "some ranks share a host, and so a faster path and one network card. The profile gives all pairs the "
-            'same link; with many ranks a host, network.fabric = "racks" fits better'
+            "some ranks share a host, and so a faster path and one network card. The profile gives each its own "
+            'link; with many ranks a host, network.fabric = "racks" fits better'
         )
     return warnings
 

@@ -87,6 +87,10 @@ class TopologyStudy:
         limits = [f"{key} {network[key]}" for key in ("uplink", "downlink") if key in network]
         preset = f"{network['preset']}: " if "preset" in network else ""
         links = [network["latency"], network["bandwidth"]]
+        if "pair_latency" in network:
+            links[0] = "a latency for each pair"
+        if network["protocol"] == "tcp":
+            limits.append("tcp")
         is_own_fabric = network["fabric"] == "topology" and isinstance(self._scenario.topology, GraphFromFile)
         if is_own_fabric or isinstance(self._scenario.network.fabric, Path):
             links = [f"{' and '.join(links)} unless the file says otherwise"]

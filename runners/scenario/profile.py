@@ -45,6 +45,21 @@ def read_profile(path: Path, own: dict[str, Any]) -> dict[str, Any]:
     return tables
 
 
+def describe_calibration(scenario: Scenario) -> dict[str, Any] | None:
+    """For a run's summary: where its profile was measured, and how the run departs from it."""
+    if scenario.profile is None:
+        return None
+    document, overridden = _read_checked(scenario.profile), []
+    for name, options in PROFILE_TABLES.items():
+        if name in document:
+            measured, used = options.model_validate(document[name]), getattr(scenario, name)
+            overridden += [
+                f"{name}.{key}" for key, value in used if key not in MISHAPS and value != getattr(measured, key)
+            ]
+    machine = {key: str(value) for key, value in document.get(MACHINE, {}).items()}
+    return {"measured_on": machine, "overridden": overridden, "warnings": profile_warnings(scenario)}
+
+
 def profile_warnings(scenario: Scenario) -> list[str]:
     """How the scenario differs from the one that its profile was measured with."""
     if scenario.profile is None:

@@ -26,6 +26,19 @@ class Definition(Record):
     unit: str
 
 
+class NodeTimes(Record):
+    computing_s: NonNegativeFloat
+    transit_s: dict[Annotated[str, Field(pattern=r"^\d{1,9}$")], NonNegativeFloat]
+
+
+class Calibration(Record):
+    """Of a simulated run's profile."""
+
+    measured_on: dict[str, str]
+    overridden: list[str]
+    warnings: list[str]
+
+
 class Summary(Record):
     status: Literal["finished", "diverged"]
     diverged_at_step: Count | None
@@ -49,6 +62,8 @@ class Summary(Record):
     warnings: list[str]
     versions: dict[str, str]
     network_notes: list[str] = Field([])
+    by_node: list[NodeTimes] = Field([])
+    calibration: Calibration | None = None
     replayed_from: str | None = None
     task: str | None = None
     definitions: dict[str, Definition] = Field({})

@@ -4,12 +4,13 @@ import json
 from typing import Any
 
 from netsim.backends import Account
-from netsim.backends.timeline import ACTIVITIES
+from netsim.backends.timeline import ACTIVITIES, COMPUTING
 from runners.storage.records import versioned
 from runners.storage.results import TRACE, RunFolder
 
 # Trace viewers grow sluggish beyond this.
 MOST_SPANS = 500_000
+MOST_NODES_LISTED = 64
 
 
 def spans_to_keep(tracing: bool, nodes: int) -> int:
@@ -23,7 +24,17 @@ def summarise_account(account: Account) -> dict[str, Any]:
         "time_shares": {activity: spent / total for activity, spent in seconds.items()} if total else None,
         "busiest_link": account.busiest_link and account.busiest_link._asdict(),
         "bytes_resent": account.bytes_resent,
+        "by_node": _by_node(account) if len(account.timelines) <= MOST_NODES_LISTED else [],
     }
+
+
+def _by_node(account: Account) -> list[dict[str, Any]]:
+    nodes: list[dict[str, Any]] = [
+        {"computing_s": each.seconds[COMPUTING], "transit_s": {}} for each in account.timelines
+    ]
+    for (source, target), seconds in sorted(account.transit_s.items()):
+        nodes[source]["transit_s"][str(target)] = float(f"{seconds:.4g}")
+    return nodes
 
 
 def write_trace(folder: RunFolder, account: Account) -> list[str]:

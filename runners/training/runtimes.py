@@ -11,7 +11,7 @@ from netsim.errors import InputError
 from netsim.topologies.from_files import FromFile
 from netsim.units import TIME
 from runners.checkpoints.files import Checkpoint, CheckpointHeader
-from runners.scenario.profile import profile_warnings
+from runners.scenario.profile import describe_calibration
 from runners.scenario.schema import Scenario
 from runners.storage.archive import write_tapes
 from runners.storage.results import TAPE, RunFolder
@@ -87,7 +87,9 @@ class Simulator(Runtime):
     def prepare(self, experiment: Experiment) -> dict[str, str]:
         self._hardware = experiment.hardware()
         self.summary = {"backend": self.name, "network_notes": self._hardware.notes}
-        experiment.warnings += profile_warnings(experiment.scenario)
+        if calibration := describe_calibration(experiment.scenario):
+            self.summary["calibration"] = calibration
+            experiment.warnings += calibration["warnings"]
         return {"backend": "simulator", "device": experiment.task.device}
 
     def start(self, experiment: Experiment, most_spans: int) -> Backend:
@@ -122,7 +124,7 @@ class Cluster(Runtime):
         self._world, self._patience_s = world, patience_s
         self.device = DeviceRequest(device, world.rank_on_host)
         self.leads, self.nodes, self.ranks = world.rank == 0, world.size, range(world.rank, world.rank + 1)
-        self.summary = {"backend": self.name, "mpi_library": world.library}
+        self.summary = {"backend": self.name, "mpi_library": world.library, "hosts": world.hosts}
 
     def agreeing(self) -> AbstractContextManager[None]:
         return self._world.agreeing_on_input()

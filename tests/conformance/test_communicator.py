@@ -387,7 +387,7 @@ async def one_slow_node(comm, backend):
 
 
 def test_the_account_shows_who_computed_who_waited_and_the_busiest_link(run):
-    (slow, held_up, _), link, _ = run(one_slow_node, account=True)
+    (slow, held_up, _), link, *_ = run(one_slow_node, account=True)
     assert slow.seconds["computing"] >= 0.3
     assert held_up.seconds["waiting"] > held_up.seconds["computing"] + held_up.seconds["sending"]
     assert link[:2] == ("node 2 to node 1", 16_008)

@@ -71,7 +71,7 @@ class MpiBackend(Backend):
         self._meetings = 0
         self._in_meeting = False
         self._next_look = 0.0
-        self._records: list[tuple[Timeline, dict[int, int]]] = []
+        self._records: list[tuple[Timeline, dict[int, int], dict[int, tuple[float, int]]]] = []
 
     def run(self, program: Program[T], coordinator: Coordinator | None = None) -> dict[int, T]:
         results = {}
@@ -86,7 +86,9 @@ class MpiBackend(Backend):
         self._node.timeline.close(self._node.clock.stop())
         self._node.close()
         self._observer.close()
-        self._records = self._world.comm.gather((self._node.timeline, self._node.bytes_sent_to)) or []
+        self._records = (
+            self._world.comm.gather((self._node.timeline, self._node.bytes_sent_to, self._node.transits)) or []
+        )
         return results
 
     def endpoint(self, rank: int) -> Endpoint:
@@ -96,11 +98,16 @@ class MpiBackend(Backend):
         """The real links are unknown, so the busiest is the pair of ranks with the most bytes."""
         loads = [
             LinkLoad(f"node {source} to node {target}", size, None)
-            for source, (_, sizes) in enumerate(self._records)
+            for source, (_, sizes, _) in enumerate(self._records)
             for target, size in sizes.items()
         ]
         busiest = max(loads, key=lambda load: load.bytes, default=None)
-        return Account([timeline for timeline, _ in self._records], busiest)
+        transit_s = {
+            (source, target): seconds / count
+            for target, (_, _, transits) in enumerate(self._records)
+            for source, (seconds, count) in transits.items()
+        }
+        return Account([timeline for timeline, *_ in self._records], busiest, transit_s)
 
     def observe(self, comm: Endpoint, record: Any, review: Review, topic: str = EVALUATION) -> None:
         def read(header: np.ndarray, *arrays: Array) -> Observation:

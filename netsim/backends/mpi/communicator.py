@@ -5,6 +5,7 @@ one that it waits for. So all transfers run at once, as they do in the simulator
 A rank does not wait for its own sends, which would cost a round trip where one way will do.
 """
 
+import struct
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
@@ -36,6 +37,7 @@ LOOKS_A_POLL = 4
 LARGE_VALUE_BYTES = 2**19
 # With more than either in flight to one rank, the next send to it waits. Two messages of any size may be.
 MOST_SENDS, MOST_BYTES = 256, 2**25
+SENT_AT = struct.Struct("d")
 TAKING_IN = "for its messages to be taken in"
 
 
@@ -115,7 +117,10 @@ class MpiCommunicator(Endpoint):
         # Another thread has not chosen this rank's GPU, and a script may have started MPI without threads.
         has_threads = MPI.Query_thread() >= MPI.THREAD_SERIALIZED and not wire.reads_a_gpu
         self._thread = ProgressThread(self._comm) if has_threads and comm.size > 1 else None
-        self._receiving: list[tuple[Message, list[MPI.Request]]] = []
+        self._receiving: list[tuple[Message, list[MPI.Request], float]] = []
+        self._looked_at = 0.0
+        self.transits: dict[int, tuple[float, int]] = {}
+        """By source: the seconds that some of its messages were on their way, and how many those were."""
         if native_all_reduce:
             self.all_reduce_override = self._all_reduce_natively
 
@@ -175,6 +180,7 @@ class MpiCommunicator(Endpoint):
         self.timeline.count_transfers(1, now := self.clock.now())
         self.timeline.hold_up(now)
         header, chunks = self._wire.pack(payload, tag, lent)
+        header += SENT_AT.pack(now)
         reading, size = [], size_of(payload)
         for target in self._in_turn(targets):
             # In synchronous mode, the request completes only once the receiver knows of the message.
@@ -244,15 +250,19 @@ class MpiCommunicator(Endpoint):
             self._start_receiving(announced, self._status.source, self._status.count)
         if self._sends:
             self._follow_sends()
-        unfinished = []
-        for message, requests in self._receiving:
+        unfinished, now = [], self.clock.now()
+        for message, requests, sent_at in self._receiving:
             if MPI.Request.Testall(requests):
                 self._mailbox.mark_arrived(message)
+                # After a computation, say, nothing tells when it arrived.
+                if now - self._looked_at < (now - sent_at) / 4:
+                    seconds, count = self.transits.get(message.source, (0.0, 0))
+                    self.transits[message.source] = seconds + now - sent_at, count + 1
             else:
-                unfinished.append((message, requests))
+                unfinished.append((message, requests, sent_at))
         if arrived := len(unfinished) < len(self._receiving):
             self._idle_looks = 0
-        self._receiving = unfinished
+        self._receiving, self._looked_at = unfinished, now
         return arrived
 
     def _follow_sends(self) -> None:
@@ -272,9 +282,9 @@ class MpiCommunicator(Endpoint):
     def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
         header = bytearray(header_size)
         announced.Recv(header)
-        incoming = self._wire.prepare(header)
+        incoming = self._wire.prepare(header[: -SENT_AT.size])
         message = Message(source, incoming.tag, incoming.open)
         self._mailbox.expect(message)
         # MPI keeps the order between two ranks, so the next chunks from this source are this header's.
         requests = [self._comm.Irecv([chunk, MPI.BYTE], source, CHUNK_TAG) for chunk in incoming.chunks]
-        self._receiving.append((message, requests))
+        self._receiving.append((message, requests, SENT_AT.unpack_from(header, -SENT_AT.size)[0]))

@@ -140,11 +140,11 @@ class Simulation(Backend):
             for target, size in node.bytes_sent_to.items():
                 for resource in self.transport.network.route(node.rank, target).resources:
                     loads[resource] = loads.get(resource, 0) + size
-        if not (loads and self._end):
-            return Account(self.timelines, None, self.transport.bytes_resent)
-        link = max(loads, key=lambda resource: loads[resource] / resource.capacity)
-        busiest = LinkLoad(link.name, loads[link], loads[link] / link.capacity / self._end)
-        return Account(self.timelines, busiest, self.transport.bytes_resent)
+        busiest = None
+        if loads and self._end:
+            link = max(loads, key=lambda resource: loads[resource] / resource.capacity)
+            busiest = LinkLoad(link.name, loads[link], loads[link] / link.capacity / self._end)
+        return Account(self.timelines, busiest, self.transport.transit_s(), self.transport.bytes_resent)
 
     def _play(self, comm: Endpoint, operations: Iterable[Sequence[Any]], review: Review) -> Coroutine[Any, Any, None]:
         return self.nodes[comm.rank].play(operations, partial(self.observe, comm, Snapshot(), review))

@@ -15,10 +15,12 @@ from netsim.hardware.tcp import TcpScheduler
 class Lane(ABC):
     """Carries one message at a time from one node to another. A pair has as many lanes as it has ever needed."""
 
-    __slots__ = "flow", "latency", "losses", "size", "source"
+    __slots__ = "arrivals", "flow", "latency", "losses", "sent_at", "size", "source", "target", "transit_s"
 
     def __init__(self, transport: "Transport", source: int, target: int) -> None:
-        self.source, self.size, self.losses = source, 0, 0
+        self.source, self.target = source, target
+        self.size = self.losses = self.arrivals = 0
+        self.sent_at = self.transit_s = 0.0
         self.flow, self.latency = transport.add_flow(source, target)
         transport.lanes.append(self)
 
@@ -49,6 +51,7 @@ class Transport:
         return self.flows.add(source, route.resources), route.latency
 
     def carry(self, lane: Lane, size: int, now: float) -> None:
+        lane.sent_at = now
         if self._loss is not None:
             lane.size, lane.losses = size, self._loss.times_lost(lane.source)
         self.flows.book(lane.flow, size, now + lane.latency)
@@ -68,4 +71,13 @@ class Transport:
                 self.bytes_resent += lane.size
                 self.flows.book(flow, lane.size, now + self._loss.timeout + lane.latency)
             else:
+                lane.transit_s += now - lane.sent_at
+                lane.arrivals += 1
                 lane.arrive(now)
+
+    def transit_s(self) -> dict[tuple[int, int], float]:
+        sums: dict[tuple[int, int], tuple[float, int]] = {}
+        for lane in self.lanes:
+            seconds, arrivals = sums.get((lane.source, lane.target), (0, 0))
+            sums[lane.source, lane.target] = seconds + lane.transit_s, arrivals + lane.arrivals
+        return {pair: seconds / arrivals for pair, (seconds, arrivals) in sums.items() if arrivals}
