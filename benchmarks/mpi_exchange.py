@@ -27,6 +27,7 @@ def main() -> None:
     from netsim.backends.mpi.clocks import CommonStart
     from netsim.backends.mpi.communicator import MpiCommunicator, complete
     from netsim.backends.mpi.wire import Wire
+    from runners.calibration.far_probes import share
 
     comm = MpiCommunicator(
         world.comm, TOPOLOGIES["ring"](nodes=world.size).mixing(seed=0), Wire(), world.oversubscribed
@@ -49,7 +50,7 @@ def main() -> None:
         started = time.perf_counter()
         for _ in range(rounds):
             side(x)
-        return max(world.comm.allgather(time.perf_counter() - started)) / rounds
+        return float(complete(share(comm, [time.perf_counter() - started])).max()) / rounds
 
     for kilobytes in KILOBYTES:
         x = np.ones(kilobytes * 250, np.float32)

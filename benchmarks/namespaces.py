@@ -191,7 +191,7 @@ def _add_delay(hub: str, rank: int, delay_s: float, sockets: Path) -> str:
         _run(f"ip netns exec {hub} ip tuntap add {tap} mode tap", "a kernel with taps (CONFIG_TUN)")
         _run(f"ip -n {hub} link set {tap} master {master} txqueuelen 10000 up")
     # A wire never waits for a core.
-    start = ["ip", "netns", "exec", hub, "setsid", "--fork", "chrt", "--fifo", "1", "sh", "-c"]
+    start = ["ip", "netns", "exec", hub, "setsid", "--fork", "chrt", "--fifo", "10", "sh", "-c"]
     # Both programs end with their input.
     for tap, program in (
         (near, f"vde_switch --hub --tap {near} --sock {sockets}"),

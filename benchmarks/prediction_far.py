@@ -106,8 +106,9 @@ class Network(NamedTuple):
         return list(map(Link, rates, [TIME.parse(self.queue)] * RANKS if self.queue else queues, delays))
 
     def describe(self) -> str:
-        delays = ", ".join(dict.fromkeys(f"{link.delay_s * 1e3:.1f}" for link in self.links))
-        rates = ", ".join(dict.fromkeys(f"{link.bytes_per_s * 8e-6:.1f}" for link in self.links))
+        links = dict.fromkeys(self.links)
+        delays = ", ".join(f"{link.delay_s * 1e3:.1f}" for link in links)
+        rates = ", ".join(f"{link.bytes_per_s * 8e-6:.0f}" for link in links)
         return f"{delays} ms; {rates} Mbit/s; queues of {self.links[0].queue_s * 1e3:.0f} ms"
 
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from mpi4py import MPI
 
 from netsim.backends.endpoint import Endpoint, plain_tag
@@ -31,12 +32,16 @@ HEADER_TAG, CHUNK_TAG = 0, 1
 NAP_S = 2e-4
 # Naps would double a small message's latency, so the first millisecond or so of a wait only gives way to others.
 LOOKS_BEFORE_NAPPING = 16
+# A transfer that outlasts this many looks is on a slow link, where the sockets' buffers bridge a nap.
+LOOKS_AT_A_TRANSFER = 200
 # A probe may miss a message that has long arrived, and merely start the library fetching it.
 LOOKS_A_POLL = 4
 # Below this, the compiled sum saves too little to repay its loading.
 LARGE_VALUE_BYTES = 2**19
 # With more than either in flight to one rank, the next send to it waits. Two messages of any size may be.
 MOST_SENDS, MOST_BYTES = 256, 2**25
+# Only a large message, and every so many small ones, asks for a receipt: on a thin link receipts cost time.
+RECEIPT_BYTES, RECEIPT_EVERY = 2**16, 64
 SENT_AT = struct.Struct("d")
 TAKING_IN = "for its messages to be taken in"
 
@@ -108,6 +113,8 @@ class MpiCommunicator(Endpoint):
         self._waiting = Wait("", 0.0)
         self._sends: dict[int, deque[Send]] = {}
         """Those in flight, by target."""
+        self._posted, self._taken = [0] * comm.size, 0
+        """How many messages this rank has sent to each, and how many it has begun to receive."""
         self._flowing = 0
         """The targets that have begun to take one in."""
         self._reducing = False
@@ -153,16 +160,15 @@ class MpiCommunicator(Endpoint):
         if self._thread is None:
             # A send that was left half done would stall its receiver.
             self._hold_until(lambda: not self._flowing, TAKING_IN)
-        elif self._sends or self._receiving:
+        elif self._receiving or any(send.chunks for sends in self._sends.values() for send in sends):
             return self._thread.beside(fn, *args)
         return fn(*args)
 
     def close(self) -> None:
         """Return once every rank is here and has sent all, taking in what was never asked for meanwhile."""
-        while self._sends:
-            self.work_or_nap()
-        barrier = self._comm.Ibarrier()
-        while not barrier.Test() or self._receiving:
+        posted, due = np.array(self._posted), np.zeros(1, int)
+        counting = self._comm.Ireduce_scatter_block(posted, due)
+        while not counting.Test() or self._taken < due[0] or self._receiving or self._sends:
             self.work_or_nap()
         if self._thread is not None:
             self._thread.close()
@@ -183,8 +189,10 @@ class MpiCommunicator(Endpoint):
         header += SENT_AT.pack(now)
         reading, size = [], size_of(payload)
         for target in self._in_turn(targets):
+            self._posted[target] += 1
             # In synchronous mode, the request completes only once the receiver knows of the message.
-            announcement = self._comm.Issend(header, target, HEADER_TAG)
+            wants_receipt = size >= RECEIPT_BYTES or self._posted[target] % RECEIPT_EVERY == 0
+            announcement = (self._comm.Issend if wants_receipt else self._comm.Isend)(header, target, HEADER_TAG)
             requests = [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
             self._sends.setdefault(target, deque()).append(Send(announcement, requests, size))
             reading += requests
@@ -238,10 +246,11 @@ class MpiCommunicator(Endpoint):
     def work_or_nap(self) -> None:
         if not self.progress() and self._polite:
             self._idle_looks += 1
-            # MPI moves data only while it is being called, so never sleep on a transfer that has begun.
-            is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING and not (
-                self._receiving or self._flowing or self._reducing
-            )
+            # MPI moves data only while it is being called, so a nap slows a transfer that has begun.
+            if self._receiving or self._flowing or self._reducing:
+                is_idle = self._idle_looks > LOOKS_AT_A_TRANSFER and len(self.sharing_memory) < self.size
+            else:
+                is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING
             time.sleep(NAP_S if is_idle else 0)
 
     def progress(self) -> bool:
@@ -282,6 +291,7 @@ class MpiCommunicator(Endpoint):
     def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
         header = bytearray(header_size)
         announced.Recv(header)
+        self._taken += 1
         incoming = self._wire.prepare(header[: -SENT_AT.size])
         message = Message(source, incoming.tag, incoming.open)
         self._mailbox.expect(message)

@@ -1,10 +1,12 @@
 """How a payload crosses MPI: a small header that describes its arrays, then their bytes.
 
-The header carries the tag, so a program's tags are not bound by MPI's range. It is not counted as sent.
+The header carries the tag, so a program's tags are not bound by MPI's range. It is not counted as sent. A small
+payload travels inside it, after a line break, which spares a message and its acknowledgement.
 """
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
 
 # Before MPI 4, and so in Open MPI 5, a count is a 32-bit integer.
 CHUNK_BYTES = 2**30
+# With its header, that stays below the 4 kB up to which the libraries send without a handshake.
+INLINE_BYTES = 3500
 
 
 # A run sends the same few headers over and over.
 @lru_cache(typed=True)
 def _write_header(tag: Tag, as_tuple: bool, *descriptions: tuple[Any, ...]) -> bytes:
-    return json.dumps([tag, as_tuple, descriptions]).encode()
+    return json.dumps([tag, as_tuple, descriptions]).encode() + b"\n"
 
 
 _read_header = lru_cache(json.loads)
@@ -61,11 +65,15 @@ class Wire:
                 array = part if lent and is_plain else copy_array(part)
                 descriptions.append((array.dtype.str, array.shape, None))
                 chunks += _chunks(array)
-        return _write_header(tag, isinstance(payload, tuple), *descriptions), chunks
+        header = _write_header(tag, isinstance(payload, tuple), *descriptions)
+        if sum(chunk.nbytes for chunk in chunks) <= INLINE_BYTES and not self.reads_a_gpu:
+            return b"".join([header, *(chunk.tobytes() for chunk in chunks)]), []
+        return header, chunks
 
     def prepare(self, header: bytearray) -> Incoming:
         """Make room for the payload that a header announces."""
-        tag, as_tuple, descriptions = _read_header(bytes(header))
+        text, _, inline = header.partition(b"\n")
+        tag, as_tuple, descriptions = _read_header(bytes(text))
         parts: list[Array] = []
         chunks = []
         for dtype, shape, on_device in descriptions:
@@ -76,6 +84,11 @@ class Wire:
             else:
                 parts.append(tensor := self._tensors.allocate(dtype, shape, on_device))
                 chunks += _chunks(self._tensors.bytes_of(tensor))
+        if inline:
+            content = io.BytesIO(inline)
+            for chunk in chunks:
+                content.readinto(chunk)
+            chunks = []
 
         def open_payload() -> Payload:
             delivered = [
