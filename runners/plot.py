@@ -1,38 +1,28 @@
 """Draw figures, tables and a report from the folders of runs, or from that of a sweep."""
 
-from __future__ import annotations
-
-import argparse
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
-from runners.cli.command import SUCCESS, exit_status, new_parser
+from runners.cli.command import SUCCESS, add_output_option, command, new_parser
 from runners.storage.destination import new_folder
 from runners.storage.results import RUN_FILES
 from runners.storage.saving import PICTURES, save_text, writing
 from runners.studies.study import Study, load_study
 from runners.studies.tables import as_latex, as_markdown, results_table
 
-if TYPE_CHECKING:
-    from runners.plotting.choosing import Chart
-
 TABLES = {".md": as_markdown, ".tex": as_latex}
 REPORT = ".html"
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("plot", __doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help="one figure (.png, .pdf, .svg), the table (.md, .tex) or the report (.html). Without a suffix, or if "
+    add_output_option(
+        parser,
+        "one figure (.png, .pdf, .svg), the table (.md, .tex) or the report (.html). Without a suffix, or if "
         "left out, a folder with all of them",
     )
     parser.add_argument("--x", help="steps, time or mb for curves; or gap, a swept key or a column of sweep.csv")
@@ -42,10 +32,7 @@ def main(argv: list[str] | None = None) -> int:
         "--where", action="append", default=[], metavar="KEY=VALUE", help="only these runs; repeat it for more values"
     )
     args = parser.parse_args(argv)
-    return exit_status(lambda: _plot(args))
 
-
-def _plot(args: argparse.Namespace) -> int:
     for path in plot_folders(args.folders, args.output, args.x, args.y, args.by, args.where):
         print(path, flush=True)
     return SUCCESS
@@ -64,9 +51,15 @@ def plot_folders(
     if not study.summaries:
         raise InputError(f"{folders[0]} holds no finished run to plot")
     by = [study.key(name, "--by") for names in by for name in names.split(",")]
-    charts = [] if suffix in TABLES else _choose(study, x, y, by, just_one=suffix in PICTURES)
+    charts = []
+    if suffix not in TABLES:
+        # A table alone does not wait for matplotlib.
+        from runners.plotting.choosing import chosen_chart, sensible_charts
+        from runners.plotting.report import render_report
 
-    output = output or _default_folder(folders)
+        charts = [chosen_chart(study, x, y, by)] if x or y or suffix in PICTURES else sensible_charts(study, by)
+
+    output = output or (folders[0] / "figures" if len(folders) == 1 else new_folder("figures"))
     with writing(output):
         (output.parent if suffix else output).mkdir(parents=True, exist_ok=True)
     paths = [output]
@@ -79,7 +72,7 @@ def plot_folders(
             (charts[0] if suffix else by_name[path.stem]).draw(path)
         else:
             table_format = TABLES.get(path.suffix.lower())
-            text = table_format(results_table(study)) if table_format else _report(study, charts)
+            text = table_format(results_table(study)) if table_format else render_report(study, charts)
             save_text(path, text)
         yield path
 
@@ -94,25 +87,6 @@ def _select(study: Study, conditions: list[str]) -> Study:
     for key, labels in wanted.items():
         study = study.where(key, labels)
     return study
-
-
-def _choose(study: Study, x: str | None, y: str | None, by: list[str], just_one: bool) -> list[Chart]:
-    from runners.plotting.choosing import chosen_chart, sensible_charts
-
-    return [chosen_chart(study, x, y, by)] if x or y or just_one else sensible_charts(study, by)
-
-
-def _default_folder(folders: list[Path]) -> Path:
-    return folders[0] / "figures" if len(folders) == 1 else new_folder("figures")
-
-
-def _report(study: Study, charts: list[Chart]) -> str:
-    from runners.plotting.report import render_report
-
-    with tempfile.TemporaryDirectory() as folder:
-        for chart in charts:
-            chart.draw(Path(folder, f"{chart.name}.svg"))
-        return render_report(study, charts, Path(folder))
 
 
 if __name__ == "__main__":

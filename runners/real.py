@@ -1,28 +1,20 @@
 """Run a scenario under mpirun, one node a rank, with real messages."""
 
-from __future__ import annotations
-
 import argparse
 import sys
-from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from netsim.units import TIME
-from runners.cli.command import SUCCESS, new_parser
-from runners.cli.ranks import run_on_ranks
+from runners.cli.command import SUCCESS, add_scenario_argument, new_parser, run_on_ranks
 from runners.cli.runs import ConsoleReporter, add_run_options, request_from, status_of
+from runners.common.annotations import World
 from runners.training.launch import launch
-from runners.training.runtimes import PATIENCE_S, Cluster
-
-if TYPE_CHECKING:
-    from netsim.backends.mpi.world import World
+from runners.training.runtimes import PATIENCE_S, MpiJob
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("real", __doc__)
-    parser.add_argument(
-        "scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: all keys at their defaults)"
-    )
+    add_scenario_argument(parser, "default")
     add_run_options(parser)
     parser.add_argument(
         "--stall-after",
@@ -35,9 +27,9 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace, world: World) -> int:
     with world.agreeing_on_input():
-        request, cluster = request_from(args), Cluster(world, args.device, _patience(args.stall_after))
-    result = launch(request, cluster, ConsoleReporter())
-    return status_of(result) if cluster.leads else SUCCESS
+        request, job = request_from(args), MpiJob(world, args.device, _patience(args.stall_after))
+    result = launch(request, job, ConsoleReporter())
+    return status_of(result) if job.leads else SUCCESS
 
 
 def _patience(written: str) -> float:

@@ -1,19 +1,17 @@
 """Simulate every combination of the lists in a scenario's [sweep] table, in parallel."""
 
-import argparse
 import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from netsim.cores import usable_cores
 from netsim.errors import InputError
+from netsim.limits import usable_cores
 from runners.cli import console
-from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, exit_status, new_parser
+from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, command, new_parser
 from runners.common.formatting import setting_label
-from runners.scenario.files import find_scenario
-from runners.scenario.overrides import Override
+from runners.scenario.files import Override, find_scenario
 from runners.scenario.profile import profile_warnings
 from runners.storage.destination import new_folder
 from runners.sweeps.definition import Sweep, load_sweep
@@ -25,7 +23,8 @@ INDEXING_SHARE = 0.05
 MOST_WARNINGS = 3
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("sweep", __doc__)
     parser.add_argument("sweep", help="a TOML file, or the name of a bundled sweep such as sweeps/topologies")
     add_set_option(parser)
@@ -37,10 +36,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--dry-run", action="store_true", help="check and list the points, but run none")
     add_device_option(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _sweep(args))
 
-
-def _sweep(args: argparse.Namespace) -> int:
     path = find_scenario(args.sweep)
     status, _ = run_sweep(path, args.overrides, args.out, args.jobs, args.resume, args.device, args.dry_run)
     return status
@@ -64,7 +60,7 @@ def run_sweep(
     # Imported only now, so that bad input is answered at once.
     from runners.studies.study import load_study
     from runners.studies.tables import as_text, results_table
-    from runners.sweeps.checking import check_points
+    from runners.sweeps.jobs import check_points
 
     on_gpu = check_points(sweep, device)
     console.show_rows(
@@ -97,7 +93,7 @@ def run_sweep(
 
 def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:
     from runners.cli.runs import ConsoleReporter
-    from runners.sweeps.schedule import run_points
+    from runners.sweeps.jobs import run_points
 
     done = sum(map(folder.is_finished, sweep.points))
     folder.write_index()

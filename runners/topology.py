@@ -12,19 +12,18 @@ from netsim.hardware.network_model import PRESETS
 from netsim.topologies import TOPOLOGIES
 from netsim.units import SIZE
 from runners.cli import console
-from runners.cli.command import SUCCESS, add_set_option, exit_status, new_parser
-from runners.forecasting.study import TopologyStudy
-from runners.scenario.files import BUNDLED, find_scenario
+from runners.cli.command import SUCCESS, add_output_option, add_scenario_argument, add_set_option, command, new_parser
+from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.saving import check_picture_name, with_its_folder
-from runners.tasks.devices import DeviceRequest
 
 
-def main(argv: list[str] | None = None) -> int:
+@command
+def main(argv: list[str] | None) -> int:
     parser = new_parser("topology", __doc__)
     add = parser.add_argument
-    add("scenario", nargs="?", help="a TOML file or a bundled scenario's name (default: consensus)")
+    add_scenario_argument(parser, "consensus")
     graph = parser.add_mutually_exclusive_group()
     graph.add_argument("--kind", help=f"the topology: {', '.join(TOPOLOGIES)}")
     graph.add_argument("--graph", metavar="FILE", help="the topology, from GraphML, GML or an edge list")
@@ -39,51 +38,39 @@ def main(argv: list[str] | None = None) -> int:
     add(
         "--tolerance", type=float, default=1e-3, help="the share of the disagreement left at consensus (default: 0.001)"
     )
-    add("-o", "--output", type=Path, metavar="FILE", help="the figure, as PNG, PDF or SVG (default: in results/)")
+    add_output_option(parser, "the figure, as PNG, PDF or SVG (default: in results/)")
     add_set_option(parser)
     args = parser.parse_args(argv)
-    return exit_status(lambda: _run(args))
 
-
-def _run(args: argparse.Namespace) -> int:
     if not 1e-12 <= args.tolerance < 1:
         raise InputError(f"--tolerance must be at least 1e-12 and below 1, not {args.tolerance:g}")
     if args.output:
         check_picture_name(args.output)
-    path = find_scenario(args.scenario) if args.scenario else BUNDLED / "consensus.toml"
+    path = find_scenario(args.scenario)
     scenario = load_scenario(path, [*_as_overrides(args), *args.overrides])
-    study = TopologyStudy(scenario, _message_bytes(args.message_size, scenario), args.tolerance)
+    message_bytes = _message_bytes(args.message_size, scenario)
     subject = "ranking" if args.ranking else scenario.topology.name
     figure = args.output or Path("results", f"topology-{subject}-{scenario.topology.nodes}.png")
+
+    # Imported only now, so that bad input is answered at once.
+    from runners.forecasting.forecast import TopologyStudy, graph_rows, ranking_table
+    from runners.plotting.topology import draw_graph, draw_ranking
+
+    study = TopologyStudy(scenario, message_bytes, args.tolerance)
     if args.ranking:
-        _rank(study, figure)
+        with console.Progress() as progress:
+            results = study.rank(progress.show)
+        console.show_rows(setting := study.setting())
+        print(ranking_table(results), flush=True)
+        title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
+        draw_ranking(with_its_folder(figure), title, results)
     else:
-        _describe(study, figure, args.tolerance)
+        result = study.forecast()
+        console.show_rows({"topology": result.name, **study.setting(), **graph_rows(result)})
+        draw_graph(with_its_folder(figure), result, args.tolerance)
+    console.show_remarks(study.notes)
     console.show_rows({"figure": str(figure)})
     return SUCCESS
-
-
-def _describe(study: TopologyStudy, figure: Path, tolerance: float) -> None:
-    from runners.forecasting.tables import graph_rows
-    from runners.plotting.topology import draw_graph
-
-    result = study.forecast()
-    console.show_rows({"topology": result.name, **study.setting(), **graph_rows(result)})
-    console.show_remarks(study.notes)
-    draw_graph(with_its_folder(figure), result, tolerance)
-
-
-def _rank(study: TopologyStudy, figure: Path) -> None:
-    from runners.forecasting.tables import ranking_table
-    from runners.plotting.topology import draw_ranking
-
-    with console.Progress() as progress:
-        results = study.rank(progress.show)
-    console.show_rows(setting := study.setting())
-    print(ranking_table(results), flush=True)
-    console.show_remarks(study.notes)
-    title = f"K = {setting['nodes']}, messages of {setting['message']}\n{setting['network']}"
-    draw_ranking(with_its_folder(figure), title, results)
 
 
 def _as_overrides(args: argparse.Namespace) -> Iterator[str]:
@@ -109,7 +96,7 @@ def _message_bytes(written: str | None, scenario: Scenario) -> int:
             return math.ceil(SIZE.parse(written))
         except ValueError as error:
             raise InputError(f"--message-size: {error}") from None
-    if not (size := scenario.definition(scenario.task_settings, range(1), DeviceRequest("cpu")).model_bytes):
+    if not (size := scenario.definition(scenario.task_settings()).model_bytes):
         raise InputError(f"{scenario.algorithm.name} gossips no model; give a size, as in --message-size 1MB")
     return size
 

@@ -1,23 +1,17 @@
 """Decentralized stochastic compositional gradient descent, which keeps one rank estimate for a whole node."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from algorithms.annotations import Mixing, Tensor
 from algorithms.auprc.method import ApMethod, ApState
 from algorithms.descent import Share
 from algorithms.tasks import BinaryTask
 from netsim import Communicator, gossip
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
-
 
 @dataclass(frozen=True)
-class TrackingState(ApState):
+class TrackedApState(ApState):
     tracker: Tensor
     last_gradient: Tensor
 
@@ -68,12 +62,12 @@ class GtDscgd(PooledRank):
     # An erased message would change the sum of the trackers for good.
     tolerates: ClassVar = {"link_failure", "node_failure"}
 
-    def init(self, task: BinaryTask) -> TrackingState:
+    def init(self, task: BinaryTask) -> TrackedApState:
         state = super().init(task)
         zero = state.x.new_zeros(len(state.x))
-        return TrackingState(**vars(state), tracker=zero, last_gradient=zero)
+        return TrackedApState(**vars(state), tracker=zero, last_gradient=zero)
 
-    async def step(self, comm: Communicator, task: BinaryTask, state: TrackingState, t: int) -> TrackingState:
+    async def step(self, comm: Communicator, task: BinaryTask, state: TrackedApState, t: int) -> TrackedApState:
         z, state = await self.gradient(comm, task, state, t)
         mixed, mixed_tracker = await gossip(comm, (state.x, state.tracker), round=t)
         tracker = mixed_tracker + z - state.last_gradient

@@ -1,21 +1,14 @@
 """Yuan, Ying, Zhao and Sayed: "Exact Diffusion for Distributed Optimization and Learning, Part I", 2018."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import field_validator
 
-from algorithms.baselines.graphs import require_static_and_symmetric
+from algorithms.annotations import Mixing, Tensor
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator, gossip
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from netsim.topologies.mixing import Mixing
 
 
 @dataclass(frozen=True)
@@ -38,7 +31,7 @@ class ExactDiffusion(Descent):
     """Only `sgd`: where each node scales its own gradient, as under Adam, the method is no longer exact."""
 
     def check(self, mixing: Mixing) -> None:
-        require_static_and_symmetric(mixing, self.name, "gradient-tracking")
+        mixing.require_static_and_symmetric(self.name, "gradient-tracking")
 
     def init(self, task: DifferentiableTask) -> DiffusionState:
         state = super().init(task)

@@ -5,21 +5,16 @@ Hadjicostis and Dominguez-Garcia: "Distributed Algorithms for Consensus and Coor
 Packet-Dropping Communication Links", 2011.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from algorithms.annotations import Mixing
 from algorithms.base import Algorithm
-from algorithms.baselines.graphs import require_return_paths
 from algorithms.consensus import Averaging
 from algorithms.tasks import Task
-from netsim import Communicator
+from netsim import Communicator, InputError
 from netsim.payloads import Array
-
-if TYPE_CHECKING:
-    from netsim.topologies.mixing import Mixing
 
 WEIGHT_BYTES = 8
 Mass: TypeAlias = tuple[Array, float]
@@ -69,7 +64,17 @@ class Pushing(Algorithm):
     tolerates: ClassVar = {"erasure", "link_failure", "node_failure"}
 
     def check(self, mixing: Mixing) -> None:
-        require_return_paths(mixing, self.name)
+        """The weight drains out of a node that reaches others which never reach it."""
+        from scipy.sparse.csgraph import connected_components
+
+        if not mixing.repeats:
+            return
+        strong, weak = (connected_components(mixing.union, connection=kind)[0] for kind in ("strong", "weak"))
+        if strong > weak:
+            raise InputError(
+                f"{self.name} needs a way back for every edge, and in this [topology] some nodes never hear of "
+                "those that they send to. Add edges until it is strongly connected, or set topology.directed = false"
+            )
 
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
         return mixing.messages_per_round * (model_bytes + WEIGHT_BYTES)

@@ -3,27 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from netsim.communicator import Neighbours
 from netsim.errors import InputError
-from netsim.limits import MAX_DENSE_NODES
+from netsim.limits import MAX_DENSE_NODES, SUM_TOLERANCE
 from netsim.seeding import random_stream
 from netsim.topologies.spectrum import second_modulus
-
-# Wide enough for a matrix that was saved in single precision.
-SUM_TOLERANCE = 1e-5
-
-
-class Neighbours(NamedTuple):
-    weights: dict[int, float]
-    """The weight of each node whose value this node takes in, itself included, in rank order."""
-    targets: tuple[int, ...]
-    """The other nodes that take in this node's value."""
 
 
 class Mixing:
@@ -112,6 +103,18 @@ class Mixing:
                     f"column {worst} of this [topology]'s sums to {sums[worst]:.6g}. Use an undirected graph "
                     "(for a graph file, topology.directed = false), or a matrix whose columns sum to 1 too"
                 )
+
+    def require_static_and_symmetric(self, method_name: str, alternative: str) -> None:
+        if self.period > 1 or not self.repeats:
+            fault = "changes from round to round"
+        elif not self.symmetric:
+            fault = "is directed"
+        else:
+            return
+        raise InputError(
+            f"{method_name} needs a static graph with symmetric weights, and this [topology] {fault}. "
+            f'Use one such as kind = "ring" or "hypercube", or the algorithm {alternative}'
+        )
 
 
 class RandomMatchings(Mixing):

@@ -5,20 +5,18 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from algorithms.annotations import csr_matrix
 from netsim.errors import InputError
-from netsim.memory import require_memory
-from runners.data.layout import Layout
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
+from netsim.limits import require_memory
+from runners.data.layout import DataLayout
 
 MISSING = -1
 MAX_COLUMNS = 1_000_000
-# Each column of a Table has objects of its own, for its name, its values and its encoding.
+# Each column of a FeatureTable has objects of its own, for its name, its values and its encoding.
 BYTES_A_COLUMN = 2000
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
@@ -95,7 +93,7 @@ class Categories:
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     """Named columns of one length: float64 with NaN where a value is missing, or categories."""
 
     columns: dict[str, np.ndarray | Categories]
@@ -108,7 +106,7 @@ class Table:
         return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
 
 
-RawFeatures: TypeAlias = "Table | np.ndarray | csr_matrix"
+RawFeatures: TypeAlias = "FeatureTable | np.ndarray | csr_matrix"
 """A table; images, as uint8 N x C x H x W; or sparse rows."""
 
 
@@ -135,7 +133,7 @@ class Examples:
 class Source:
     """All that a file, a folder or a known set holds."""
 
-    layout: Layout
+    layout: DataLayout
     train: Examples
     test: Examples | None = None
     notes: list[str] = field(default_factory=list)

@@ -22,6 +22,7 @@ class TableLayout(Saved):
     features: dict[str, Literal["number", "category"]]
     missing: list[str] = []
     decimal: str = "."
+    encoding: str | None = None
 
     @classmethod
     def numbered(cls, columns: int) -> Self:
@@ -46,7 +47,7 @@ class LibsvmLayout(Saved):
     dense: bool
 
 
-Layout = Annotated[TableLayout | ImageLayout | LibsvmLayout, Field(discriminator="kind")]
+DataLayout = Annotated[TableLayout | ImageLayout | LibsvmLayout, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ class ReadOptions:
     missing: Sequence[str] | None = None
     header: bool | None = None
     decimal: str | None = None
+    encoding: str | None = None
     image_size: int | None = None
-    like: Layout | None = None
+    like: DataLayout | None = None
     """The training file's layout, when this is a later file."""
     predicting: bool = False
     """Labels are optional, and no row may be left out."""

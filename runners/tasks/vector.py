@@ -9,9 +9,16 @@ from algorithms.consensus import Averaging, Consensus
 from algorithms.tasks import Task
 from netsim.payloads import Array
 from runners.common.metrics import Metric, Metrics
-from runners.tasks.averaging import average, consensus_distance
-from runners.tasks.base import CONSENSUS_DISTANCE, Curve, Evaluation, Guide, TaskDefinition, TaskSettings
-from runners.tasks.devices import DeviceRequest
+from runners.tasks.base import (
+    CONSENSUS_DISTANCE,
+    Curve,
+    Evaluation,
+    Guide,
+    TaskDefinition,
+    TaskSettings,
+    average,
+    consensus_distance,
+)
 
 
 class Vector(TaskDefinition):
@@ -21,8 +28,8 @@ class Vector(TaskDefinition):
     algorithm_base = Averaging
     metrics = Metrics(CONSENSUS_DISTANCE, mean_error=Metric("mean error", "min", vanishes=True))
 
-    def __init__(self, settings: TaskSettings, ranks: range, device: DeviceRequest) -> None:
-        super().__init__(settings, ranks, device)
+    def __init__(self, settings: TaskSettings) -> None:
+        super().__init__(settings)
         self.model_bytes = self.itemsize * self.algorithm.size
         self.goals = list(self.metrics)
 
@@ -43,10 +50,10 @@ class Vector(TaskDefinition):
         """Under plain gossip, the distance from the mean shrinks by lambda a round."""
         guides = []
         for group, curves in enumerate(groups if metric in CONSENSUS_DISTANCE else ()):
-            plain = [curve for curve in curves if curve.summary["algorithm"] == Consensus.name]
+            plain = [(summary, table) for summary, table in curves if summary["algorithm"] == Consensus.name]
             # A graph that averages exactly has no rate.
-            if plain and all(curve.summary["contraction"] > 0 for curve in plain):
-                steps = plain[0].table["step"]
+            if plain and all(summary["contraction"] > 0 for summary, _ in plain):
+                steps = plain[0][1]["step"]
                 lines = [table[metric][0] * summary["contraction"] ** steps for summary, table in plain]
                 guides.append(Guide("theory: \N{GREEK SMALL LETTER LAMDA} a step", steps, np.mean(lines, 0), group))
         return guides

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runners.checkpoints.resuming import EarlierRun
+from runners.scenario.files import Override
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
-from runners.scenario.overrides import Override
 from runners.scenario.schema import Scenario
 from runners.storage.destination import Destination
 from runners.storage.saving import save_files
@@ -35,7 +35,7 @@ def launch(request: RunRequest, runtime: Runtime, reporter: Reporter) -> RunResu
         result = _run(request, destination, runtime, reporter)
         with runtime.agreeing():
             reporter.ended(result)
-    return runtime.broadcast(result)
+    return RunResult(*runtime.broadcast(result))
 
 
 def _run(request: RunRequest, destination: Destination, runtime: Runtime, reporter: Reporter) -> RunResult:
@@ -63,10 +63,9 @@ def _run(request: RunRequest, destination: Destination, runtime: Runtime, report
     with runtime.agreeing():
         scenario = scenario or load(planned_steps)
         # Imported only now, so that bad input is answered at once.
-        from runners.training.accounting import spans_to_keep
         from runners.training.experiment import Experiment
         from runners.training.loop import train
-        from runners.training.recorder import Recorder
+        from runners.training.recorder import Recorder, spans_to_keep
 
         experiment = Experiment(scenario, runtime.device, runtime.ranks)
         setting = runtime.prepare(experiment)

@@ -15,11 +15,10 @@ from runners.data.examples import Categories, Examples, Source, listing
 from runners.data.formats import TABLE_KEYS, read_source
 from runners.data.known_sets import KNOWN_SETS
 from runners.data.layout import ImageLayout, ReadOptions
-from runners.tasks.classification.column_encoding import MAX_LEVELS
 from runners.tasks.classification.labelling import Labelling
 from runners.tasks.classification.options import BinaryData, LabelledData
 from runners.tasks.classification.partitions import Population, hold_out, share_out, thin
-from runners.tasks.classification.preprocessing import Features, Preprocessing
+from runners.tasks.classification.preprocessing import MAX_LEVELS, Features, Preprocessing
 
 DEFAULT_TEST_SHARE = 0.25
 DEFAULT_ALPHA = 0.5
@@ -100,7 +99,7 @@ def read(options: LabelledData) -> Source:
         source = KNOWN_SETS[options.name].read(options.path, options.image_size)
     else:
         assert options.path is not None
-        reading = ReadOptions(image_size=options.image_size, **{key: getattr(options, key) for key in TABLE_KEYS})
+        reading = ReadOptions(**{key: getattr(options, key) for key in (*TABLE_KEYS, "encoding", "image_size")})
         source = read_source(options.path, reading)
         if options.test_path is not None:
             test = read_source(options.test_path, ReadOptions(like=source.layout, decimal=options.decimal))

@@ -1,9 +1,7 @@
 """Training a model to tell all classes of a data set apart, scored by accuracy and cross-entropy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +9,6 @@ from runners.common.formatting import format_spread
 from runners.common.metrics import Metric
 from runners.tasks.classification.definition import Classification, on_each_split
 from runners.tasks.classification.options import LabelledData
-
-if TYPE_CHECKING:
-    from runners.tasks.classification.shards import LabelledShard
 
 
 class Multiclass(Classification):
@@ -26,12 +21,6 @@ class Multiclass(Classification):
     def describe(self) -> dict[str, str]:
         held = [len(np.unique(self._data.train.labels[shard])) for shard in self._data.shards]
         return super().describe() | {"classes a node": format_spread(held)}
-
-    @staticmethod
-    def _shard_type() -> type[LabelledShard]:
-        from runners.tasks.classification.shards import MulticlassShard
-
-        return MulticlassShard
 
     @staticmethod
     def _judge(scores: np.ndarray, labels: np.ndarray) -> dict[str, float | None]:

@@ -3,16 +3,10 @@
 `truth` is the rows x labels indicator matrix. A row with no label counts, and scores zero.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
-
+from algorithms.annotations import csr_matrix
 
 RANKS = 1, 3, 5
 
@@ -25,10 +19,6 @@ def hits(top: np.ndarray, truth: csr_matrix, k: int) -> NDArray[np.bool_]:
 
 def precision_at(top: np.ndarray, truth: csr_matrix, k: int) -> float:
     return float(hits(top, truth, k).sum() / (k * len(top)))
-
-
-def accuracy(top: np.ndarray, truth: csr_matrix) -> float:
-    return precision_at(top, truth, 1)
 
 
 def ndcg_at(top: np.ndarray, truth: csr_matrix, k: int) -> float:
@@ -58,7 +48,7 @@ def ranking_metrics(
     top: np.ndarray, truth: csr_matrix, multiclass: bool, propensities: np.ndarray | None = None
 ) -> dict[str, float | None]:
     """`top` holds each row's five best labels, or all where there are fewer. Undefined without true labels."""
-    metrics = {"accuracy": accuracy(top, truth)} if multiclass else {}
+    metrics = {"accuracy": precision_at(top, truth, 1)} if multiclass else {}
     metrics |= {f"p_at_{k}": precision_at(top, truth, k) for k in RANKS}
     metrics |= {f"ndcg_at_{k}": ndcg_at(top, truth, k) for k in RANKS}
     if propensities is not None:

@@ -4,9 +4,9 @@ from scipy import sparse
 from sklearn.metrics import accuracy_score, ndcg_score
 
 from netsim.errors import InputError
+from runners.data.sparse_rows import fit_idf, tfidf, unit_rows
 from runners.tasks.multilabel import metrics
-from runners.tasks.multilabel.synthetic import generate
-from runners.tasks.sparse_scaling import fit_idf, tfidf, unit_rows
+from runners.tasks.multilabel.dataset import generate
 
 
 def test_tfidf_takes_its_frequencies_from_training():
@@ -46,7 +46,9 @@ def test_ranking_metrics_match_dense_definitions(k):
 
 def test_accuracy_matches_scikit_learn():
     truth, predicted = np.random.default_rng(0).integers(4, size=(2, 50))
-    assert metrics.accuracy(predicted[:, None], sparse.csr_matrix(np.eye(4)[truth])) == accuracy_score(truth, predicted)
+    assert metrics.ranking_metrics(predicted[:, None], sparse.csr_matrix(np.eye(4)[truth]), True)[
+        "accuracy"
+    ] == accuracy_score(truth, predicted)
 
 
 def test_psp_is_relative_to_the_heaviest_true_labels():
