@@ -7,7 +7,7 @@ import numpy as np
 from netsim import Communicator
 from netsim.hardware.cubic import LEAST_TIMEOUT_S
 from netsim.hardware.network_model import NetworkModel
-from netsim.hardware.tcp_kernel import SEGMENT_BYTES
+from netsim.hardware.tcp_kernel import ENVELOPE_BYTES, SEGMENT_BYTES
 from runners.calibration import far_probes as probes
 from runners.calibration.far_probes import Clock, Pair, share
 from runners.calibration.quantities import write_bandwidth, write_seconds, write_size
@@ -45,6 +45,8 @@ async def fit_far_network(comm: Communicator, clock: Clock, latency: np.ndarray)
         keys["eager_limit"] = write_size(eager_limit)
     if queue := await _queue(comm, clock, uplinks, downlinks, latency, window if is_held else USUAL.max_window):
         keys["queue"] = write_seconds(queue)
+    # The pings took time on the thinnest link too, which the model adds itself.
+    latency = np.maximum(latency - ENVELOPE_BYTES / np.minimum.outer(uplinks, downlinks), 0)
     return {"fabric": "switch", "protocol": "tcp", **_latency_keys(latency), **_limit_keys(uplinks, downlinks), **keys}
 
 

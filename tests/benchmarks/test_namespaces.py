@@ -1,5 +1,6 @@
-"""benchmarks/namespaces.py leaves nothing behind, however it ends."""
+"""benchmarks/namespaces.py leaves nothing behind, and its long links hold the backend and the model to account."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support import ROOT, python, run
+from netsim import gossip
+from tests.support import ROOT, python, run, simulation
 
 SCRIPT = ROOT / "benchmarks/namespaces.py"
 
@@ -42,3 +45,54 @@ def test_namespaces_and_ranks_go_with_the_script_or_at_its_next_start(number):
             assert namespaces_of(job)
             assert python(SCRIPT, "-n", "1", "sh", "-c", "exit 3").returncode == 3
     assert (namespaces_of(job), is_running(int(line))) == ([], False)
+
+
+ON_A_LONG_LINK = """
+import json, time
+import numpy as np
+from netsim import gossip
+from netsim.backends.mpi.launch import join
+world = join()
+from netsim.backends.mpi.backend import MpiBackend
+from netsim.backends.mpi.wire import Wire
+from netsim.topologies import TOPOLOGIES
+
+async def program(comm):
+    times = {"start": time.time(), "rounds": []}
+    if comm.rank == 0:
+        # More than the socket takes at once. It has to move while this rank is outside the library.
+        comm.send(np.zeros(180_000, np.uint8), 1)
+        await comm.compute(time.sleep, 1.5, work=0)
+    else:
+        await comm.recv(0)
+        times["large"] = comm.clock.now()
+    for round in range(8):
+        await comm.compute(tuple, work=0)
+        x = np.full(2000, comm.rank + round, np.float32)
+        mixed = await gossip(comm, x, round)
+        x[:] = -1
+        assert (mixed == round + 0.5).all()
+        times["rounds"].append(comm.clock.now())
+    return times
+
+backend = MpiBackend(world, TOPOLOGIES["ring"](nodes=2).mixing(seed=0), Wire())
+ranks = world.comm.gather(backend.run(program)[world.rank])
+if world.rank == 0:
+    print(json.dumps(ranks))
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("wirefilter"), reason="needs root, and vde-wirefilter")
+def test_a_long_link_costs_the_round_trips_that_the_model_says_and_no_more():
+    """The delay is so long that a busy machine does not add as much as one more crossing."""
+    links = "-n", "2", "--delay", "20ms,80ms", "--rate", "100Mbit/s"
+    job = run(["nice", "-n", "-10", sys.executable, SCRIPT, *links, sys.executable, "-c", ON_A_LONG_LINK])
+    if "needs" in job.stderr:
+        pytest.skip(job.stderr)
+    assert job.returncode == 0, job.stderr
+    near, far = json.loads(job.stdout)
+    assert abs(near["start"] - far["start"]) < 0.06
+    assert 0.1 <= np.median(np.diff(near["rounds"][1::2])) / 2 < 0.15
+    model = simulation(protocol="tcp", latency="100 ms", bandwidth="95 Mbit/s")
+    model.run(lambda comm: gossip(comm, np.zeros(45_000, np.float32), 0))
+    assert far["large"] == pytest.approx(model.env.now, abs=0.15)

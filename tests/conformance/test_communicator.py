@@ -167,6 +167,26 @@ def test_a_message_that_nobody_reads_does_not_hang_the_end(run):
     assert run(leave_mail_unread) == [1, 1, 1]
 
 
+@node_program(nodes=3)
+async def flood_a_sleeper(comm, backend):
+    if comm.rank == 1:
+        await comm.compute(time.sleep, 0.2, work=0)
+    waiting = []
+    for size, count in [(1, 600), (2**20, 12)] * (comm.rank == 0):
+        for _ in range(count):
+            comm.send(np.zeros(size), 1)
+            waiting.append(len(comm._sends.get(1, ())))
+    # The sleeper reads none of it, and goes on to wait for the sender.
+    backend.observe(comm, Snapshot(), lambda observation: True)
+    return waiting
+
+
+@pytest.mark.parametrize("really", [under_mpi, under_open_mpi])
+def test_sends_in_flight_are_bounded_without_deadlock(really):
+    waiting = really(flood_a_sleeper)[0]
+    assert (len(waiting), max(waiting) <= 256, waiting[-1] <= 5) == (612, True, True)
+
+
 @node_program(nodes=8)
 async def ten_rounds_watched(comm, backend):
     x, seen = values_of(comm.rank), []

@@ -6,15 +6,30 @@ import tomllib
 import numpy as np
 import pytest
 
+from netsim.hardware.network_model import NetworkModel
 from netsim.units import BANDWIDTH, TIME
-from runners import compare
+from runners import calibrate, compare
 from runners.calibration.fitting import fit_network, fit_nodes
 from tests.support import mpirun, python, sets, simulation
 
 
+class SimulatedClock:
+    def __init__(self, node):
+        self.now, self.sleep = lambda: node.process.env.now, node.process.sleep
+
+
 class SimulatedProber:
+    share_memory = False
+
     def __init__(self, size, **network):
-        self.size, self._network = size, {"fabric": "switch", "latency": "2 ms", "bandwidth": "100 Mbit/s"} | network
+        self.size, self._network = size, {"fabric": "switch", "latency": "0.5 ms", "bandwidth": "100 Mbit/s"} | network
+        self.seconds = 0
+
+    def run(self, probe, *args):
+        backend = simulation("complete", self.size, **self._network)
+        answer = backend.run(lambda comm: probe(comm, SimulatedClock(comm), *args))[0]
+        self.seconds += backend.env.now
+        return answer
 
     def time_rounds(self, pairs, size, budget_s, rounds=1, messages=1):
         backend = simulation("complete", self.size, {"send_overhead": "50 us"}, **self._network)
@@ -53,12 +68,48 @@ def test_the_fit_recovers_a_simulated_network(size, network):
         }
 
     fitted, costs, _ = fit_network(SimulatedProber(size, **network), budget_s=0)
-    assert TIME.parse(fitted.pop("latency")) == pytest.approx(0.002, rel=0.01)
+    assert TIME.parse(fitted.pop("latency")) == pytest.approx(0.0005, rel=0.01)
     assert TIME.parse(costs["send_overhead"]) == pytest.approx(50e-6, rel=0.01)
     expected = {"fabric": "switch", "bandwidth": "100 Mbit/s"} | network
     assert (fitted.pop("fabric"), fitted.keys()) == (expected.pop("fabric"), expected.keys())
     for key, value in numbers(expected).items():
         assert numbers(fitted)[key] == pytest.approx(value, rel=0.01)
+
+
+def fit_far(size, **network):
+    prober = SimulatedProber(size, protocol="tcp", **network)
+    return NetworkModel(**fit_network(prober, budget_s=0).network), prober.seconds
+
+
+def test_the_fit_tells_far_from_thin_in_under_two_minutes():
+    delays, rates = [40, 2, 5, 40], [50, 10, 30, 20]
+    table = [[f"{(one + other) * (i != j)} ms" for j, other in enumerate(delays)] for i, one in enumerate(delays)]
+    limits = {str(rank): f"{rate} Mbit/s" for rank, rate in enumerate(rates)}
+    fitted, seconds = fit_far(4, pair_latency=table, node_bandwidth=limits, queue="60 ms")
+    assert seconds + calibrate.COMPUTE_S < 110
+    np.testing.assert_allclose(fitted.pair_latency, NetworkModel(pair_latency=table).pair_latency, atol=3e-4)
+    for found in fitted.node_uplink, fitted.node_downlink:
+        assert [rate * 8e-6 for rate in found.values()] == pytest.approx(rates, rel=0.02)
+    assert fitted.queue == pytest.approx(0.06, rel=0.2)
+    usual = NetworkModel(protocol="tcp")
+    for key in "protocol", "initial_window", "max_window", "slow_start_after_idle", "eager_limit":
+        assert getattr(fitted, key) == getattr(usual, key)
+
+
+@pytest.mark.parametrize(
+    ("size", "network"),
+    [
+        (2, {"slow_start_after_idle": False, "eager_limit": "65 kB"}),
+        (4, {"initial_window": "29 kB", "max_window": "150 kB"}),
+        (9, {"latency": "5 ms", "uplink": "5 Mbit/s", "bandwidth": "10 Mbit/s"}),
+    ],
+)
+def test_the_fit_recovers_the_protocols_settings_and_writes_even_links_once(size, network):
+    network = {"latency": "40 ms", "bandwidth": "30 Mbit/s"} | network
+    fitted, true = fit_far(size, **network)[0], NetworkModel(**network)
+    assert fitted.pair_latency is fitted.node_uplink is fitted.node_downlink is None
+    for key in network:
+        assert getattr(fitted, key) == pytest.approx(getattr(true, key), rel=0.2 if key == "initial_window" else 0.06)
 
 
 def test_slow_nodes_are_named_and_idle_ones_ignored():
@@ -85,12 +136,12 @@ sys.exit(statuses != json.loads(sys.argv[2]))
 def test_calibrate_run_simulate_and_compare(tmp_path, simulate, capsys):
     text = 'profile = "out/profile.toml"\nsteps = 5\n[algorithm]\nname = "consensus"\n[topology]\nnodes = 2'
     (tmp_path / "mine.toml").write_text(text)
-    calibrate = ["calibrate", "mine.toml", "-o"]
+    start = ["calibrate", "mine.toml", "-o"]
     commands = [
-        [*calibrate, "out/profile.toml"],
-        [*calibrate, "out/profile.toml"],
-        [*calibrate, "out"],
-        [*calibrate, "mine.toml", "--overwrite"],
+        [*start, "out/profile.toml"],
+        [*start, "out/profile.toml"],
+        [*start, "out"],
+        [*start, "mine.toml", "--overwrite"],
         ["real", "mine.toml", "--out", "real"],
     ]
     job = mpirun(2, "-c", CALIBRATE_AND_RUN, json.dumps(commands), "[0, 2, 2, 2, 0]", cwd=tmp_path)

@@ -41,6 +41,38 @@ def test_the_time_is_split_and_drawn(check, tmp_path):
     assert (tmp_path / "real/comparison.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(
+    ("computing_s", "transit_s", "row", "origin"),
+    [
+        (0.12, 0.009, "rank 1 0.12 s -50% 0.009 s +0% 0.009 s +0%", "rank 1's compute"),
+        (0.06, 0.018, "rank 1 0.06 s +0% 0.018 s -50% 0.009 s +0%", "the messages from rank 1"),
+    ],
+)
+def test_the_error_is_traced_to_a_rank(check, computing_s, transit_s, row, origin):
+    nodes = [
+        {"computing_s": 0.06, "transit_s": {"1": 0.009}},
+        {"computing_s": computing_s, "transit_s": {"0": transit_s}},
+    ]
+    _, out, err = check(time_s=0.21, by_node=nodes)
+    assert row in out
+    assert f"the error arose most in {origin}, which took more time" in err
+
+
+def test_a_run_outside_the_calibration_is_warned_of(simulate, tmp_path, capsys):
+    measured_on = '[measured_on]\nranks = 4\nhosts = 1\nmpi_library = "MPICH 5"\nlargest_message = "1 kB"'
+    (tmp_path / "p.toml").write_text(f'format_version = 1\n[network]\nlatency = "1 ms"\n{measured_on}')
+    predicted = simulate(
+        "consensus", "topology.nodes=2", "steps=2", f"profile={tmp_path}/p.toml", "network.latency=2 ms"
+    )
+    real = shutil.copytree(predicted, tmp_path / "real")
+    differences = {"backend": "mpi", "hosts": 1, "mpi_library": "Open MPI 5"}
+    (real / "summary.json").write_text(json.dumps(summary_of(real) | differences))
+    assert compare.main([str(predicted), str(real)]) == 0
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "outside what was calibrated" in line]
+    for warning, words in zip(warnings, ["ranks = 4", "had Open MPI 5", "had 1 kB", "network.latency"], strict=True):
+        assert words in warning
+
+
 def test_the_python_api_returns_the_verdict(check, simulated, tmp_path):
     check(time_s=0.3, bytes_sent=7)
     verdict = gossiplab.compare(gossiplab.Run(simulated), tmp_path / "real", output=tmp_path / "new/figure.svg")

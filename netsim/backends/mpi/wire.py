@@ -27,7 +27,6 @@ CHUNK_BYTES = 2**30
 # With its header, that stays below the 4 kB up to which the libraries send without a handshake.
 INLINE_BYTES = 3500
 
-
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 NEVER = -1
 # Larger blocks still go back, or the gaps between them would take too much memory. An old glibc refuses the second.

@@ -61,6 +61,12 @@ def with_checkpoints(name):
     return *small_run(name), "checkpoint_every=1", "eval_every=2", *UNEVEN
 
 
+def test_a_run_over_tcp_resumes_to_the_same_clock(killed, simulate):
+    network = "network.protocol=tcp", "network.fabric=switch", "network.latency=20 ms", "network.queue=1 ms"
+    settings = *with_checkpoints("consensus"), "algorithm.size=50_000", *network
+    assert_same(resume(killed(5, *settings), *settings), simulate(*settings))
+
+
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_resumes_and_a_synchronous_one_to_the_same_model_bytes_and_clock(name, killed, simulate):
     settings, step = with_checkpoints(name), 1 if ALGORITHMS[name].ends_by_itself else 5
