@@ -30,7 +30,7 @@ PUBLISHED = [201, 202, 203]
 RANKS = 4
 # A message takes the delays of two links, so 2 to 80 ms.
 DELAY_S, BYTES_PER_S, QUEUE_S = (0.001, 0.04), (10e6 / 8, 100e6 / 8), (0.02, 0.2)
-RUN_S, FEWEST_ROUNDS, COMPUTE_S = 4.0, 4, 1.5
+RUN_S, FEWEST_ROUNDS, COMPUTE_S = 4.0, 4, 3.0
 MEDIAN_TARGET, WORST_TARGET, CLEARLY_SLOWER = 0.06, 0.2, 1.15
 HIDDEN = {100: [128, 128], 1000: [468, 468]}
 # The settings, and what a round costs roughly: the models through the busiest link, and the messages in a row.
@@ -42,7 +42,7 @@ METHODS = {
     "one-peer gossip": (["topology.kind=one-peer-exponential"], 1, 1),
     "all-reduce (SOAP)": (["algorithm.name=soap"], 1.5, 5),
     "SE-DSCGDM": ([], 2, 1),
-    "CE-DSCGDM": (["algorithm.name=ce-dscgdm"], 2, 1),
+    "CE-DSCGDM": (["algorithm.name=ce-dscgdm", "algorithm.period=25"], 2, 1),
 }
 
 
@@ -137,16 +137,16 @@ def measure(network: Network) -> None:
         started = time.perf_counter()
         run("-m", "runners.calibrate", "consensus", "-o", folder / "network.toml")
         print(f"network {network.seed} was calibrated in {time.perf_counter() - started:.0f} s", flush=True)
-        run(__file__, "--compute", folder)
         for case in CASES:
-            run("-m", "runners.real", *case.command(links, folder, "real"))
+            run(__file__, network.seed, *["--queue", network.queue] * bool(network.queue), "--case", case.name)
 
 
-def measure_compute_times(folder: Path) -> None:
-    """On the ranks. Each case gets a profile with its own compute time, as `calibrate` would measure it."""
+def run_on_ranks(network: Network, case: Case) -> None:
+    """The real run. Just before it, its compute time is measured as `calibrate` would, as the machine's pace drifts."""
     from netsim.backends.mpi.launch import join
 
     world = join()
+    from runners import real
     from runners.calibration.compute import measure_compute
     from runners.calibration.probes import Prober
     from runners.scenario.files import find_scenario
@@ -156,18 +156,20 @@ def measure_compute_times(folder: Path) -> None:
     from runners.training.experiment import Experiment
 
     with world.aborting_on_failure():
-        prober, measured = Prober(world), tomllib.loads((folder / "network.toml").read_text())
-        for case in CASES:
-            name, overrides = case.settings()
-            # Another seed, so that even the computations are not those of the run.
-            scenario = load_scenario(find_scenario(name), [*overrides, "seed=1"])
-            tables = {"network": measured["network"], "compute": measured["compute"]}
-            if name != "consensus":
-                experiment = Experiment(scenario, DeviceRequest("cpu"), range(world.rank, world.rank + 1))
-                tables["compute"] = tables["compute"] | measure_compute(experiment, world, prober, COMPUTE_S)
-            if world.rank == 0:
-                (folder / f"{case.name}.toml").write_text(profile_text(tables, measured["measured_on"], scenario))
-        prober.close()
+        measured, (name, overrides) = tomllib.loads((network.folder / "network.toml").read_text()), case.settings()
+        tables = {"network": measured["network"], "compute": measured["compute"]}
+        # Another seed, so that even the computations are not those of the run.
+        scenario = load_scenario(find_scenario(name), [*overrides, "seed=1"])
+        if name != "consensus":
+            prober = Prober(world)
+            experiment = Experiment(scenario, DeviceRequest("cpu"), range(world.rank, world.rank + 1))
+            tables["compute"] |= measure_compute(experiment, world, prober, COMPUTE_S)
+            prober.close()
+        if world.rank == 0:
+            (network.folder / f"{case.name}.toml").write_text(profile_text(tables, measured["measured_on"], scenario))
+        world.comm.Barrier()
+        if real.main(case.command(network.links, network.folder, "real")):
+            raise RuntimeError("the run failed")
 
 
 def predict(network: Network, case: Case) -> Outcome:
@@ -241,12 +243,12 @@ def main() -> None:
     parser.add_argument("seeds", nargs="*", type=int, default=PUBLISHED, metavar="SEED")
     parser.add_argument("--queue", metavar="TIME", help="in place of the one that is drawn")
     parser.add_argument("--report", action="store_true", help="only report on what has been measured")
-    parser.add_argument("--compute", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--case", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.compute:
-        measure_compute_times(args.compute)
-        return
     networks = [Network(seed, args.queue) for seed in args.seeds]
+    if args.case:
+        run_on_ranks(networks[0], next(case for case in CASES if case.name == args.case))
+        return
     for network in [] if args.report else networks:
         measure(network)
     report(networks)

@@ -35,6 +35,7 @@ class Tcp(NamedTuple):
     """The keys of [network] that belong to that protocol."""
 
     queue: float
+    latency_jitter: float
     initial_window: float
     max_window: float
     slow_start_after_idle: bool
@@ -88,6 +89,8 @@ class NetworkModel(Options):
     """With "ideal", messages share the links fairly and at once. "tcp" adds what that protocol costs on long links."""
     queue: Seconds = TIME.parse("100 ms")
     """For tcp: how long a packet may have to wait for a link. Any that would wait longer is dropped."""
+    latency_jitter: Seconds = TIME.parse("0 ms")
+    """For tcp: each message starts later by a random time with this mean, drawn from an exponential distribution."""
     initial_window: Bytes = SIZE.parse("14.48 kB")
     """For tcp: what a new connection may send before it hears back. Linux allows ten segments."""
     max_window: Bytes = SIZE.parse("3 MB")
@@ -136,6 +139,7 @@ class NetworkModel(Options):
         graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings()]
         graph.graph["loss"] = MessageLoss(self.loss, self.loss_timeout, seed) if self.loss else None
         graph.graph["tcp"] = Tcp(*(getattr(self, key) for key in Tcp._fields)) if self.protocol == "tcp" else None
+        graph.graph["seed"] = seed
         if self.pair_latency is not None:
             if len(self.pair_latency) != mixing.size:
                 raise InputError(

@@ -10,6 +10,7 @@ from netsim.hardware.flows import Resource
 from netsim.hardware.network_model import Tcp
 from netsim.hardware.routing import Route
 from netsim.hardware.timetable import NONE, grown
+from netsim.seeding import random_stream
 
 # So that a connection without any latency still has a round trip to divide by.
 LEAST_RTT_S = 1e-9
@@ -18,13 +19,18 @@ LEAST_RTT_S = 1e-9
 class TcpScheduler:
     """A flow is a number that stands for a pair of nodes. It can be booked again once it has arrived."""
 
-    def __init__(self, senders: int, tcp: Tcp) -> None:
+    def __init__(self, senders: int, tcp: Tcp, seed: int) -> None:
         self.next_change = math.inf
         self._eager_limit = tcp.eager_limit or math.inf
         self._links: dict[Resource, int] = {}
         self._connections: dict[tuple[int, int], int] = {}
-        self._round_trips: list[float] = []
-        """By flow."""
+        self._flows: list[tuple[int, float]] = []
+        """Each one's sender and round trip."""
+        # Without any, nodes that start together would stay in a lockstep that no real network keeps.
+        self._jitter_s = tcp.latency_jitter
+        self._jitter = [
+            random_stream(seed, "latency jitter", sender) for sender in range(senders if self._jitter_s else 0)
+        ]
         self._hops = self._booked = 0
         most = max(tcp.max_window / kernel.SEGMENT_BYTES, 1)
         self._initial = min(max(round(tcp.initial_window / kernel.SEGMENT_BYTES), 1), most)
@@ -43,19 +49,22 @@ class TcpScheduler:
         self._advance = kernel.compiled_advance(self._tables)
 
     def add(self, source: int, target: int, there: Route, back: Route) -> int:
-        flow, round_trip = len(self._round_trips), there.latency + back.latency
+        flow, round_trip = len(self._flows), there.latency + back.latency
         if (source, target) not in self._connections:
             self._connect(source, target, there, round_trip)
             self._connect(target, source, back, round_trip)
-        self._round_trips.append(round_trip)
+        self._flows.append((source, round_trip))
         self._make_room(flow + 1, "messages", "booked", "arrived")
         self._make_room(2 * flow + 2, "turned", "turned_at")
         self._tables.messages["connection"][flow] = self._connections[source, target]
         return flow
 
     def book(self, flow: int, size: float, start: float) -> None:
+        sender, round_trip = self._flows[flow]
         if size > self._eager_limit:
-            start += self._round_trips[flow]
+            start += round_trip
+        if self._jitter_s:
+            start += self._jitter[sender].exponential(self._jitter_s)
         message = self._tables.messages[flow]
         message["size"], message["start"], self._tables.booked[self._booked] = size, start, flow
         self._booked += 1

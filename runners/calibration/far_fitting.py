@@ -23,8 +23,8 @@ LEAST_EAGER_BYTES, MOST_EAGER_BYTES = 2**12, 2**21
 LEAST_PING_GAP_S = 0.01
 
 
-async def fit_far_network(comm: Communicator, clock: Clock, latency: np.ndarray) -> dict[str, Any]:
-    """Keys of [network], given each pair's latency. All ranks run it together."""
+async def fit_far_network(comm: Communicator, clock: Clock, latency: np.ndarray, spread: np.ndarray) -> dict[str, Any]:
+    """Keys of [network], given each pair's latency and its spread. All ranks run it together."""
     farthest, rtt = _largest(latency), 2 * float(latency.max())
     keys = await _window_keys(comm, clock, farthest, rtt)
     eager_limit = await _eager_limit(comm, clock, farthest, rtt)
@@ -45,9 +45,11 @@ async def fit_far_network(comm: Communicator, clock: Clock, latency: np.ndarray)
         keys["eager_limit"] = write_size(eager_limit)
     if queue := await _queue(comm, clock, uplinks, downlinks, latency, window if is_held else USUAL.max_window):
         keys["queue"] = write_seconds(queue)
-    # The pings took time on the thinnest link too, which the model adds itself.
-    latency = np.maximum(latency - ENVELOPE_BYTES / np.minimum.outer(uplinks, downlinks), 0)
-    return {"fabric": "switch", "protocol": "tcp", **_latency_keys(latency), **_limit_keys(uplinks, downlinks), **keys}
+    jitter = float(np.median(spread[~np.eye(comm.size, dtype=bool)]))
+    # The model adds these two to a message's time by itself.
+    latency = np.maximum(latency - jitter - ENVELOPE_BYTES / np.minimum.outer(uplinks, downlinks), 0)
+    links = _latency_keys(latency, jitter) | _limit_keys(uplinks, downlinks)
+    return {"fabric": "switch", "protocol": "tcp", **links, **keys}
 
 
 def _largest(by_pair: np.ndarray) -> Pair:
@@ -58,10 +60,10 @@ def _is_level(rates: np.ndarray) -> bool:
     return bool(np.ptp(rates) <= LEVEL * rates.max())
 
 
-def _latency_keys(latency: np.ndarray) -> dict[str, Any]:
+def _latency_keys(latency: np.ndarray, jitter: float) -> dict[str, Any]:
     pairs = latency[~np.eye(len(latency), dtype=bool)]
-    keys: dict[str, Any] = {"latency": write_seconds(float(pairs.mean()))}
-    if not _are_alike(pairs):
+    keys: dict[str, Any] = {"latency": write_seconds(float(pairs.mean())), "latency_jitter": write_seconds(jitter)}
+    if not _are_alike(pairs) and np.ptp(pairs) > jitter:
         keys["pair_latency"] = [list(map(write_seconds, row)) for row in latency.tolist()]
     return keys
 

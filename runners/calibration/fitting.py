@@ -13,14 +13,12 @@ from runners.calibration.quantities import write_bandwidth, write_seconds, write
 if TYPE_CHECKING:
     from runners.calibration.probes import Pairs, Prober
 
-# Larger jobs are measured on a sample of their ranks, so that the time stays bounded.
-MOST_RANKS = 16
+# Up to this many ranks, each pair's latency is measured more often.
+FEW_RANKS = 8
 MOST_PEERS = 4
 SMALLEST_BYTES, LARGEST_BYTES = 2**14, 2**24
 ROUND_S = 0.05
 BURST = 16
-# From this latency on, TCP's windows matter.
-FAR_S = 0.001
 # A rate below this share of another is a limit of its own, and not noise.
 CLEARLY_LESS = 0.7
 
@@ -35,16 +33,12 @@ class MeasuredNetwork(NamedTuple):
 
 def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
     """Takes about `budget_s`, or longer where single messages are that slow. Long links take what TCP needs."""
-    sample = np.unique(np.linspace(0, prober.size - 1, MOST_RANKS).round()).astype(int).tolist()
     summing = {"receive_speed": write_bandwidth(1 / prober.time_summing(budget_s / 16), "B/s")}
-    if not prober.share_memory:
-        least, latency = prober.run(latencies, sample, 8)
-        if least.max() > FAR_S:
-            if len(sample) < prober.size:
-                _, latency = prober.run(latencies, range(prober.size), 2)
-            return MeasuredNetwork(
-                prober.run(fit_far_network, latency), summing, {"largest_message": write_size(MOST_EAGER_BYTES)}
-            )
+    if prober.is_far:
+        _, *delays = prober.run(latencies, range(prober.size), 8 if prober.size <= FEW_RANKS else 3)
+        reach = {"largest_message": write_size(MOST_EAGER_BYTES)}
+        return MeasuredNetwork(prober.run(fit_far_network, *delays), summing, reach)
+    sample = prober.sample
     slow = _find_slow_nodes(prober, sample, budget_s / 8) if len(sample) > 2 else {}
     usual = [rank for rank in sample if not any(str(rank) in limits for limits in slow.values())]
     # With more ranks than the sample, all others join in, as they share the network in a run too.

@@ -14,10 +14,14 @@ from netsim.backends.mpi.large_gossip import sum_in_one_pass
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
 from netsim.topologies import TOPOLOGIES
-from runners.calibration.far_probes import share
+from runners.calibration.far_probes import latencies, share
 
 T = TypeVar("T")
 TRIES_IN_STEP, SUMS = 8, 16
+# Larger jobs are measured on a sample of their ranks, so that the time stays bounded.
+MOST_RANKS = 16
+# From this latency on, TCP's windows matter.
+FAR_S = 0.001
 
 Pairs = list[tuple[int, int]]
 """Sources and their targets."""
@@ -32,7 +36,9 @@ class Prober:
         self._comm = MpiCommunicator(world.comm, mixing, Wire(), world.oversubscribed)
         self._comm.while_waiting = lambda wait: self.look()
         self._next_look = 0.0
-        self.share_memory = len(self._comm.sharing_memory) == world.size
+        self.sample: list[int] = np.unique(np.linspace(0, self.size - 1, MOST_RANKS).round()).astype(int).tolist()
+        shares_memory = len(self._comm.sharing_memory) == world.size
+        self.is_far = not shares_memory and self.run(latencies, self.sample, 3)[0].max() > FAR_S
 
     def look(self) -> None:
         """Costs what it does a run to look for a call to a meeting, between steps and in waits."""
@@ -91,6 +97,17 @@ class Prober:
 
             return statistics.fmean(self.tries(go_round, budget_s)) / rounds
 
+        if self.is_far:
+            # There a round varies by more than the action takes, and so only the action is timed.
+            spent: list[float] = []
+
+            def timed() -> None:
+                started = time.perf_counter()
+                action()
+                spent.append(time.perf_counter() - started)
+
+            time_with(timed, 2, budget_s)
+            return float(self.share([statistics.fmean(spent)]).max())
         rounds = math.ceil(budget_s / TRIES_IN_STEP / time_with(action, 1, 0))
         return time_with(action, rounds, budget_s * 7 / 8) - time_with(tuple, rounds, budget_s / 8)
 

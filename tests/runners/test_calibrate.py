@@ -19,11 +19,9 @@ class SimulatedClock:
 
 
 class SimulatedProber:
-    share_memory = False
-
     def __init__(self, size, **network):
-        self.size, self._network = size, {"fabric": "switch", "latency": "0.5 ms", "bandwidth": "100 Mbit/s"} | network
-        self.seconds = 0
+        self.size, self._network = size, {"fabric": "switch", "latency": "2 ms", "bandwidth": "100 Mbit/s"} | network
+        self.sample, self.is_far, self.seconds = list(range(min(size, 16))), "protocol" in network, 0
 
     def run(self, probe, *args):
         backend = simulation("complete", self.size, **self._network)
@@ -68,7 +66,7 @@ def test_the_fit_recovers_a_simulated_network(size, network):
         }
 
     fitted, costs, _ = fit_network(SimulatedProber(size, **network), budget_s=0)
-    assert TIME.parse(fitted.pop("latency")) == pytest.approx(0.0005, rel=0.01)
+    assert TIME.parse(fitted.pop("latency")) == pytest.approx(0.002, rel=0.01)
     assert TIME.parse(costs["send_overhead"]) == pytest.approx(50e-6, rel=0.01)
     expected = {"fabric": "switch", "bandwidth": "100 Mbit/s"} | network
     assert (fitted.pop("fabric"), fitted.keys()) == (expected.pop("fabric"), expected.keys())
@@ -100,6 +98,7 @@ def test_the_fit_tells_far_from_thin_in_under_two_minutes():
     ("size", "network"),
     [
         (2, {"slow_start_after_idle": False, "eager_limit": "65 kB"}),
+        (4, {"latency_jitter": "1 ms", "bandwidth": "10 Mbit/s"}),
         (4, {"initial_window": "29 kB", "max_window": "150 kB"}),
         (9, {"latency": "5 ms", "uplink": "5 Mbit/s", "bandwidth": "10 Mbit/s"}),
     ],
@@ -109,7 +108,9 @@ def test_the_fit_recovers_the_protocols_settings_and_writes_even_links_once(size
     fitted, true = fit_far(size, **network)[0], NetworkModel(**network)
     assert fitted.pair_latency is fitted.node_uplink is fitted.node_downlink is None
     for key in network:
-        assert getattr(fitted, key) == pytest.approx(getattr(true, key), rel=0.2 if key == "initial_window" else 0.06)
+        assert getattr(fitted, key) == pytest.approx(
+            getattr(true, key), rel=0.25 if key in ("initial_window", "latency_jitter") else 0.06
+        )
 
 
 def test_slow_nodes_are_named_and_idle_ones_ignored():

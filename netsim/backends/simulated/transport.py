@@ -36,7 +36,7 @@ class Transport:
         if (tcp := network.graph.get("tcp")) is None:
             self.flows = FlowScheduler(len(timelines))
         else:
-            self.flows = TcpScheduler(len(timelines), tcp)
+            self.flows = TcpScheduler(len(timelines), tcp, network.graph["seed"])
         self.lanes: list[Lane] = []
         """By their flows' numbers."""
         self.bytes_resent = 0

@@ -72,6 +72,11 @@ def test_a_message_above_the_eager_limit_waits_a_round_trip():
     assert transits((0, 4000), (0, 4001), eager_limit="4 kB") == pytest.approx([ONE_WAY, ONE_WAY + RTT], abs=1e-4)
 
 
+def test_jitter_is_exponential():
+    late = np.array(transits(*[(0, 0)] * 1000, latency_jitter="2 ms")) - ONE_WAY
+    assert (late.mean(), late.std(), np.median(late)) == pytest.approx((0.002, 0.002, 0.002 * math.log(2)), rel=0.1)
+
+
 @pytest.mark.parametrize("latency", ["0 ms", "1 ms"])
 def test_a_short_link_costs_what_the_ideal_one_does(latency):
     link = {"fabric": "switch", "latency": latency, "bandwidth": "80 Mbit/s"}
@@ -104,7 +109,9 @@ def test_any_network_delivers_all_within_its_capacity_and_replays_exactly(kind, 
 
     def build(protocol, taping=None):
         links = {"latency": "20 ms", "bandwidth": "30 Mbit/s", "latency_spread": 0.9, "bandwidth_spread": 0.9}
-        network = NetworkModel(fabric=fabric, rack_size=2, protocol=protocol, queue=queue, loss=loss, **links)
+        network = NetworkModel(
+            fabric=fabric, rack_size=2, protocol=protocol, queue=queue, loss=loss, latency_jitter="1 ms", **links
+        )
         mixing, processors = mixing_of(kind, 5), ComputeModel(spread=0.9).processors(5, seed)
         return Simulation(mixing, network.graph(mixing, seed), processors, taping=taping)
 
