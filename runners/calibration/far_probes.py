@@ -149,7 +149,9 @@ async def delays_under_load(
             else:
                 ended += 1
     elif comm.rank in loaders:
-        await stream(comm, clock, [(comm.rank, target)], seconds, rtt)
+        # So that the first messages show the delay without a queue.
+        await clock.sleep(quiet_s := 2 * rtt + 4 * gap_s)
+        await stream(comm, clock, [(comm.rank, target)], seconds - quiet_s, rtt)
     arrivals: np.ndarray = (await share(comm, times))[target]
     return arrivals
 
