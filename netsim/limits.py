@@ -17,6 +17,7 @@ MAX_OPTIMAL_NODES = 64
 MAX_MATRIX_NODES = 2048
 MAX_GRAPH_FILE_BYTES = 200_000_000
 MAX_XML_DEPTH = 100
+MAX_TCP_MESSAGE_BYTES = 10**11
 # How far from 1 a mixing matrix's sums may lie. Wide enough for a matrix that was saved in single precision.
 SUM_TOLERANCE = 1e-5
 OWN_PROCESS = Path("/proc/self")

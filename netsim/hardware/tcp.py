@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netsim.errors import InputError
 from netsim.hardware import tcp_kernel as kernel
 from netsim.hardware.flows import Resource
 from netsim.hardware.network_model import Tcp
 from netsim.hardware.routing import Route
 from netsim.hardware.timetable import NONE, grown
+from netsim.limits import MAX_TCP_MESSAGE_BYTES
 from netsim.seeding import random_stream
 
 # So that a connection without any latency still has a round trip to divide by.
@@ -60,6 +62,10 @@ class TcpScheduler:
         return flow
 
     def book(self, flow: int, size: float, start: float) -> None:
+        if size > MAX_TCP_MESSAGE_BYTES:
+            raise InputError(
+                'network.protocol: "tcp" follows each packet, and takes messages of up to 100 GB; use "ideal"'
+            )
         sender, round_trip = self._flows[flow]
         if size > self._eager_limit:
             start += round_trip

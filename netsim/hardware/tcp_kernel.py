@@ -34,6 +34,8 @@ START, WAKE, DATA, ACKNOWLEDGEMENT, PROBE = range(5)
 FREE, ARRIVALS, TURNS = range(2, 5)
 # No event makes more new ones than this.
 SPARE_EVENTS = 8
+# So that Python gets to see a signal.
+EVENTS_A_CALL = 10**6
 
 
 class Tables(NamedTuple):
@@ -60,20 +62,20 @@ def compiled_advance(tables: Tables) -> Callable[[Tables, int, float], tuple[flo
 
 
 def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float]:
-    """Go on until messages arrive or events run short, but not past the horizon. Returns the time, and the next."""
+    """Go on until messages arrive or it has to pause, but not past the horizon. Returns the time, and the next."""
     events, timetable, counts = tables.events, tables.timetable, tables.counts
     for number in tables.booked[:booked]:
         message = tables.messages[number]
         events[_add_event(tables, START, message.connection, message.start)].message = number
     now, counts[ARRIVALS], counts[TURNS] = 0.0, 0, 0
-    while counts[WAITING] and events[timetable[0]].due <= horizon and counts[FREE] >= SPARE_EVENTS:
+    for _ in range(EVENTS_A_CALL):
+        if not counts[WAITING] or events[timetable[0]].due > horizon or counts[FREE] < SPARE_EVENTS or counts[ARRIVALS]:
+            break
         index = pop(events, timetable, counts)
         now = events[index].due
         if not _handle(tables, index, now):
             tables.free[counts[FREE]] = index
             counts[FREE] += 1
-        if counts[ARRIVALS]:
-            break
     return now, events[timetable[0]].due if counts[WAITING] else math.inf
 
 

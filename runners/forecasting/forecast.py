@@ -33,6 +33,7 @@ MOST_MESSAGES_RANKED = 300_000
 # Budgets that keep a forecast short on large graphs.
 MOST_MULTIPLICATIONS = 10**9
 MOST_MESSAGES = 4000
+MOST_BYTES_IN_PACKETS = 10**9
 MOST_ROUNDS_TIMED = 64
 MOST_NODES_FOR_DIAMETER = 2048
 PROBES = 128
@@ -123,7 +124,8 @@ def forecast(
     name: str, mixing: Mixing, network: nx.Graph, processors: list[Processor], message_bytes: int, tolerance: float
 ) -> Forecast:
     decay = follow_decay(mixing, tolerance)
-    periods = max(1, int(min(MOST_ROUNDS_TIMED, MOST_MESSAGES / max(mixing.messages_per_round, 1)) // mixing.period))
+    messages = min(MOST_MESSAGES, MOST_BYTES_IN_PACKETS / message_bytes if network.graph["tcp"] else math.inf)
+    periods = max(1, int(min(MOST_ROUNDS_TIMED, messages / max(mixing.messages_per_round, 1)) // mixing.period))
     rounds = max(1, int(min(decay.rounds, periods * mixing.period)))
     simulation = Simulation(mixing, network, processors)
     _gossip_blanks(simulation, rounds, message_bytes)

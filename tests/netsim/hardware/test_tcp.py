@@ -135,10 +135,12 @@ def test_each_pair_and_direction_can_have_its_own_latency(protocol):
     assert backend.account().transit_s == pytest.approx({k: s for k, s in expected.items() if k[0] != k[1]}, abs=1e-6)
 
 
-def test_a_table_of_the_wrong_shape_is_refused_and_idle_keys_are_named():
+def test_bad_input_is_refused_and_idle_keys_are_named():
     with pytest.raises(InputError, match="pair_latency: row 1 has 1 times"):
         NetworkModel.checked("network", {"pair_latency": [["0 s", "1 s"], ["1 s"]]})
     with pytest.raises(InputError, match="is for 1 nodes, but there are 2"):
         simulation(pair_latency=[["0 s"]])
+    with pytest.raises(InputError, match="up to 100 GB"):
+        transits((0, 10**12))
     (note,) = NetworkModel(queue="1 ms").graph(mixing_of("ring", 2), 0).graph["notes"]
     assert note.startswith("network.queue does nothing unless")
