@@ -21,10 +21,12 @@ ALIKE, LEVEL = 0.08, 0.03
 TRAIN, CAR_BYTES = 40, 2800
 LEAST_EAGER_BYTES, MOST_EAGER_BYTES = 2**12, 2**21
 LEAST_PING_GAP_S = 0.01
+# Of eight halves of a round trip, each way with an exponential delay of mean 1. A stalled host would spoil a variance.
+MEDIAN_OVER_LEAST = 0.6
 
 
-async def fit_far_network(comm: Communicator, clock: Clock, latency: np.ndarray, spread: np.ndarray) -> dict[str, Any]:
-    """Keys of [network], given each pair's latency and its spread. All ranks run it together."""
+async def fit_far_network(comm: Communicator, clock: Clock, least: np.ndarray, latency: np.ndarray) -> dict[str, Any]:
+    """Keys of [network], given each pair's least and median latency. All ranks run it together."""
     farthest, rtt = _largest(latency), 2 * float(latency.max())
     keys = await _window_keys(comm, clock, farthest, rtt)
     eager_limit = await _eager_limit(comm, clock, farthest, rtt)
@@ -45,7 +47,7 @@ async def fit_far_network(comm: Communicator, clock: Clock, latency: np.ndarray,
         keys["eager_limit"] = write_size(eager_limit)
     if queue := await _queue(comm, clock, uplinks, downlinks, latency, window if is_held else USUAL.max_window):
         keys["queue"] = write_seconds(queue)
-    jitter = float(np.median(spread[~np.eye(comm.size, dtype=bool)]))
+    jitter = float(np.median((latency - least)[~np.eye(comm.size, dtype=bool)])) / MEDIAN_OVER_LEAST
     # The model adds these two to a message's time by itself.
     latency = np.maximum(latency - jitter - ENVELOPE_BYTES / np.minimum.outer(uplinks, downlinks), 0)
     links = _latency_keys(latency, jitter) | _limit_keys(uplinks, downlinks)

@@ -34,11 +34,8 @@ async def share(comm: Communicator, values: Iterable[float]) -> np.ndarray:
 
 
 async def latencies(comm: Communicator, clock: Clock, ranks: Sequence[int], trips: int) -> np.ndarray:
-    """The one-way time's least value, median and standard deviation, each by pair of places in `ranks`.
-
-    The ranks pair off as in a tournament.
-    """
-    found = np.zeros((3, len(ranks)))
+    """The least and the median one-way time, each by pair of places in `ranks`. They pair off as in a tournament."""
+    found = np.zeros((2, len(ranks)))
     for round in range(len(ranks) if comm.rank in ranks else 0):
         place = (round - ranks.index(comm.rank)) % len(ranks)
         if ranks[place] != comm.rank:
@@ -49,8 +46,8 @@ async def latencies(comm: Communicator, clock: Clock, ranks: Sequence[int], trip
                 await comm.recv(ranks[place], PING)
                 times.append(clock.now())
             halves = np.diff(times[1::2]) / 2
-            found[:, place] = halves.min(), np.median(halves), halves.std(ddof=1) * 2**0.5
-    both = (await share(comm, found.ravel()))[list(ranks)].reshape(len(ranks), 3, -1).swapaxes(0, 1)
+            found[:, place] = halves.min(), np.median(halves)
+    both = (await share(comm, found.ravel()))[list(ranks)].reshape(len(ranks), 2, -1).swapaxes(0, 1)
     symmetric: np.ndarray = (both + both.swapaxes(1, 2)) / 2
     return symmetric
 

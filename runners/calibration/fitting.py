@@ -35,7 +35,7 @@ def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
     """Takes about `budget_s`, or longer where single messages are that slow. Long links take what TCP needs."""
     summing = {"receive_speed": write_bandwidth(1 / prober.time_summing(budget_s / 16), "B/s")}
     if prober.is_far:
-        _, *delays = prober.run(latencies, range(prober.size), 8 if prober.size <= FEW_RANKS else 3)
+        delays = prober.run(latencies, range(prober.size), 8 if prober.size <= FEW_RANKS else 3)
         reach = {"largest_message": write_size(MOST_EAGER_BYTES)}
         return MeasuredNetwork(prober.run(fit_far_network, *delays), summing, reach)
     sample = prober.sample
