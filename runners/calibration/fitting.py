@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from runners.calibration.quantities import write_bandwidth, write_seconds
+from runners.calibration.far_fitting import MOST_EAGER_BYTES, fit_far_network
+from runners.calibration.far_probes import latencies
+from runners.calibration.quantities import write_bandwidth, write_seconds, write_size
 
 if TYPE_CHECKING:
     from runners.calibration.probes import Pairs, Prober
 
-# Larger jobs are measured on a sample of their ranks, so that the time stays bounded.
-MOST_RANKS = 16
+# Up to this many ranks, each pair's latency is measured more often.
+FEW_RANKS = 8
 MOST_PEERS = 4
 SMALLEST_BYTES, LARGEST_BYTES = 2**14, 2**24
 ROUND_S = 0.05
@@ -26,12 +28,17 @@ class MeasuredNetwork(NamedTuple):
     message_costs: dict[str, Any]
     """Keys of [compute]."""
     rates: dict[str, str]
-    """The raw figures behind the bandwidths."""
+    """For [measured_on]: the raw figures behind the bandwidths, or how far the probes went."""
 
 
 def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
-    """Takes about `budget_s`, or longer where single messages are that slow."""
-    sample = np.unique(np.linspace(0, prober.size - 1, MOST_RANKS).round()).astype(int).tolist()
+    """Takes about `budget_s`, or longer where single messages are that slow. Long links take what TCP needs."""
+    summing = {"receive_speed": write_bandwidth(1 / prober.time_summing(budget_s / 16), "B/s")}
+    if prober.is_far:
+        delays = prober.run(latencies, range(prober.size), 8 if prober.size <= FEW_RANKS else 3)
+        reach = {"largest_message": write_size(MOST_EAGER_BYTES)}
+        return MeasuredNetwork(prober.run(fit_far_network, *delays), summing, reach)
+    sample = prober.sample
     slow = _find_slow_nodes(prober, sample, budget_s / 8) if len(sample) > 2 else {}
     usual = [rank for rank in sample if not any(str(rank) in limits for limits in slow.values())]
     # With more ranks than the sample, all others join in, as they share the network in a run too.
@@ -56,10 +63,9 @@ def fit_network(prober: Prober, budget_s: float) -> MeasuredNetwork:
             "many_to_one": [(peer, hub) for peer in peers],
         }
         rates |= {name: len(pairs) * _rate(prober, pairs, size, budget_s / 12) for name, pairs in patterns.items()}
-    summing = 1 / prober.time_summing(budget_s / 16)
     return MeasuredNetwork(
         {"latency": write_seconds(max(one - overhead, 0)), **_fit_links(**rates), **slow},
-        {"send_overhead": write_seconds(overhead), "receive_speed": write_bandwidth(summing, "B/s")},
+        {"send_overhead": write_seconds(overhead), **summing},
         {name: write_bandwidth(rate) for name, rate in rates.items()},
     )
 

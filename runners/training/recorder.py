@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from netsim.backends import Account, Observation
-from netsim.backends.timeline import ACTIVITIES
+from netsim.backends.timeline import ACTIVITIES, COMPUTING
 from netsim.errors import InputError
 from runners.checkpoints.files import Checkpoint
 from runners.checkpoints.resuming import Saver
@@ -31,6 +31,7 @@ from runners.training.runtimes import Runtime
 VERSIONED_LIBRARIES = ("numpy", "scipy", "networkx", "simpy", "mpi4py", "torch", "torchvision", "numba")
 # Trace viewers grow sluggish beyond this.
 MOST_SPANS = 500_000
+MOST_NODES_LISTED = 64
 
 
 class Milestone(NamedTuple):
@@ -189,7 +190,17 @@ def summarise_account(account: Account) -> dict[str, Any]:
         "time_shares": {activity: spent / total for activity, spent in seconds.items()} if total else None,
         "busiest_link": account.busiest_link and account.busiest_link._asdict(),
         "bytes_resent": account.bytes_resent,
+        "by_node": _by_node(account) if len(account.timelines) <= MOST_NODES_LISTED else [],
     }
+
+
+def _by_node(account: Account) -> list[dict[str, Any]]:
+    nodes: list[dict[str, Any]] = [
+        {"computing_s": each.seconds[COMPUTING], "transit_s": {}} for each in account.timelines
+    ]
+    for (source, target), seconds in sorted(account.transit_s.items()):
+        nodes[source]["transit_s"][str(target)] = float(f"{seconds:.4g}")
+    return nodes
 
 
 def write_trace(folder: RunFolder, account: Account) -> list[str]:

@@ -2,17 +2,22 @@
 
 Whenever a rank is in here, it starts to receive every message that has been announced to it, not only the
 one that it waits for. So all transfers run at once, as they do in the simulator, and none can deadlock.
+A rank does not wait for its own sends, which would cost a round trip where one way will do.
 """
 
+import struct
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from mpi4py import MPI
 
 from netsim.backends.endpoint import Endpoint, plain_tag
+from netsim.backends.mpi.progress import ProgressThread
 from netsim.backends.mpi.reduction import Reduction, can_reduce
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.timeline import Timeline
@@ -27,10 +32,18 @@ HEADER_TAG, CHUNK_TAG = 0, 1
 NAP_S = 2e-4
 # Naps would double a small message's latency, so the first millisecond or so of a wait only gives way to others.
 LOOKS_BEFORE_NAPPING = 16
+# A transfer that outlasts this many looks is on a slow link, where the sockets' buffers bridge a nap.
+LOOKS_AT_A_TRANSFER = 200
 # A probe may miss a message that has long arrived, and merely start the library fetching it.
 LOOKS_A_POLL = 4
 # Below this, the compiled sum saves too little to repay its loading.
 LARGE_VALUE_BYTES = 2**19
+# With more than either in flight to one rank, the next send to it waits. Two messages of any size may be.
+MOST_SENDS, MOST_BYTES = 256, 2**25
+# Only a large message, and every so many small ones, asks for a receipt: on a thin link receipts cost time.
+RECEIPT_BYTES, RECEIPT_EVERY = 2**16, 64
+SENT_AT = struct.Struct("d")
+TAKING_IN = "for its messages to be taken in"
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -48,6 +61,14 @@ class Wait(NamedTuple):
     what: str
     since: float
     """By time.monotonic."""
+
+
+class Send(NamedTuple):
+    """To one rank. A request keeps its buffer alive until it completes."""
+
+    announcement: MPI.Request
+    chunks: list[MPI.Request]
+    size: int
 
 
 class Stopwatch:
@@ -90,10 +111,23 @@ class MpiCommunicator(Endpoint):
         self._polite, self._idle_looks = polite, 0
         self._status = MPI.Status()
         self._waiting = Wait("", 0.0)
-        # A request keeps its buffer alive until it completes.
-        self._announced: list[tuple[MPI.Request, list[MPI.Request]]] = []
-        self._flowing: list[list[MPI.Request]] = []
-        self._receiving: list[tuple[Message, list[MPI.Request]]] = []
+        self._sends: dict[int, deque[Send]] = {}
+        """Those in flight, by target."""
+        self._posted, self._taken = [0] * comm.size, 0
+        """How many messages this rank has sent to each, and how many it has begun to receive."""
+        self._flowing = 0
+        """The targets that have begun to take one in."""
+        self._reducing = False
+        host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self.sharing_memory = set(host.allgather(self.rank))
+        host.Free()
+        # Another thread has not chosen this rank's GPU, and a script may have started MPI without threads.
+        has_threads = MPI.Query_thread() >= MPI.THREAD_SERIALIZED and not wire.reads_a_gpu
+        self._thread = ProgressThread(self._comm) if has_threads and comm.size > 1 else None
+        self._receiving: list[tuple[Message, list[MPI.Request], float]] = []
+        self._looked_at = 0.0
+        self.transits: dict[int, tuple[float, int]] = {}
+        """By source: the seconds that some of its messages were on their way, and how many those were."""
         if native_all_reduce:
             self.all_reduce_override = self._all_reduce_natively
 
@@ -106,29 +140,38 @@ class MpiCommunicator(Endpoint):
 
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
         for _ in range(LOOKS_A_POLL):
-            self._progress()
+            self.progress()
         return super().poll(tag)
 
     @contextmanager
     def lend(self, payload: Payload, to: int | Iterable[int], tag: Tag = 0) -> Iterator[None]:
         targets = self._peers(to)
-        reading = self._post(payload, targets, plain_tag(tag), lent=True) if targets else []
+        # Between ranks that share memory, the snapshot would take longer than the wait.
+        if not (targets and self.sharing_memory.issuperset(targets)):
+            self.send(payload, targets, tag)
+            yield
+            return
+        reading = self._post(payload, targets, plain_tag(tag), lent=True)
         self.count_sent(size_of(payload), targets)
         yield
-        self._hold_until(lambda: MPI.Request.Testall(reading), "for its messages to be taken in")
+        self._hold_until(lambda: MPI.Request.Testall(reading), TAKING_IN)
 
     async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
-        # Over TCP a send moves only while its sender is in MPI, so one left half done would stall its receiver.
-        self._hold_until(lambda: not self._flowing, "for its messages to be taken in")
+        if self._thread is None:
+            # A send that was left half done would stall its receiver.
+            self._hold_until(lambda: not self._flowing, TAKING_IN)
+        elif self._receiving or any(send.chunks for sends in self._sends.values() for send in sends):
+            return self._thread.beside(fn, *args)
         return fn(*args)
 
     def close(self) -> None:
         """Return once every rank is here and has sent all, taking in what was never asked for meanwhile."""
-        while self._announced or self._flowing:
-            self._work_or_nap()
-        barrier = self._comm.Ibarrier()
-        while not barrier.Test() or self._receiving:
-            self._work_or_nap()
+        posted, due = np.array(self._posted), np.zeros(1, int)
+        counting = self._comm.Ireduce_scatter_block(posted, due)
+        while not counting.Test() or self._taken < due[0] or self._receiving or self._sends:
+            self.work_or_nap()
+        if self._thread is not None:
+            self._thread.close()
         self._comm.Free()
 
     def _transmit(self, payload: Payload, targets: list[int], tag: Tag) -> None:
@@ -138,20 +181,29 @@ class MpiCommunicator(Endpoint):
         """Returns the requests that read the payload's bytes."""
         # A GPU's queued work is computing, and taking the snapshot is sending.
         self._wire.synchronize()
+        if self._sends:
+            self._hold_until(lambda: all(map(self._has_room, targets)), TAKING_IN)
         self.timeline.count_transfers(1, now := self.clock.now())
         self.timeline.hold_up(now)
         header, chunks = self._wire.pack(payload, tag, lent)
-        reading = []
+        header += SENT_AT.pack(now)
+        reading, size = [], size_of(payload)
         for target in self._in_turn(targets):
+            self._posted[target] += 1
             # In synchronous mode, the request completes only once the receiver knows of the message.
-            announcement = self._comm.Issend(header, target, HEADER_TAG)
+            wants_receipt = size >= RECEIPT_BYTES or self._posted[target] % RECEIPT_EVERY == 0
+            announcement = (self._comm.Issend if wants_receipt else self._comm.Isend)(header, target, HEADER_TAG)
             requests = [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
-            self._announced.append((announcement, requests))
+            self._sends.setdefault(target, deque()).append(Send(announcement, requests, size))
             reading += requests
-        self._progress()
+        self.progress()
         self.timeline.release(now := self.clock.now())
         self.timeline.count_transfers(-1, now)
         return reading
+
+    def _has_room(self, target: int) -> bool:
+        sends = self._sends.get(target, ())
+        return len(sends) < 2 or (len(sends) < MOST_SENDS and sum(send.size for send in sends) < MOST_BYTES)
 
     async def _all_reduce_natively(self, value: Array) -> Array:
         """MPI does not say what it sends, so the bytes and messages counted are those of the ring."""
@@ -161,10 +213,11 @@ class MpiCommunicator(Endpoint):
         reduction = Reduction(self._comm, value)
         for piece in ring_pieces(self, reduction.length)[:-1]:
             self.count_sent((piece.stop - piece.start) * value.itemsize, [(self.rank + 1) % self.size])
-        # As one of the transfers under way, it is moved along, timed and finished like the others.
-        self._flowing.append(reduction.requests)
+        self._reducing = True
         self.timeline.count_transfers(1, self.clock.now())
         self._hold_until(lambda: MPI.Request.Testall(reduction.requests), "for all ranks in MPI's all-reduce")
+        self.timeline.count_transfers(-1, self.clock.now())
+        self._reducing = False
         return reduction.total()
 
     def _hold_until(self, is_over: Callable[[], bool], what: str) -> None:
@@ -173,7 +226,7 @@ class MpiCommunicator(Endpoint):
         self.timeline.hold_up(self.clock.now())
         wait = Wait(what, time.monotonic())
         while not is_over():
-            self._work_or_nap()
+            self.work_or_nap()
             self.while_waiting(wait)
         self.timeline.release(self.clock.now())
 
@@ -187,51 +240,61 @@ class MpiCommunicator(Endpoint):
         return message
 
     async def _wait(self, source: int | None, tag: Tag) -> None:
-        self._work_or_nap()
+        self.work_or_nap()
         self.while_waiting(self._waiting)
 
-    def _work_or_nap(self) -> None:
-        if not self._progress() and self._polite:
+    def work_or_nap(self) -> None:
+        if not self.progress() and self._polite:
             self._idle_looks += 1
-            # MPI moves data only while it is being called, so never sleep on a transfer that has begun.
-            is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING and not (self._receiving or self._flowing)
+            # MPI moves data only while it is being called, so a nap slows a transfer that has begun.
+            if self._receiving or self._flowing or self._reducing:
+                is_idle = self._idle_looks > LOOKS_AT_A_TRANSFER and len(self.sharing_memory) < self.size
+            else:
+                is_idle = self._idle_looks > LOOKS_BEFORE_NAPPING
             time.sleep(NAP_S if is_idle else 0)
 
-    def _progress(self) -> bool:
+    def progress(self) -> bool:
         """Move all transfers along. Returns whether a message arrived."""
         while (announced := self._comm.Improbe(MPI.ANY_SOURCE, HEADER_TAG, self._status)) is not None:
             self._start_receiving(announced, self._status.source, self._status.count)
-        if self._announced or self._flowing:
+        if self._sends:
             self._follow_sends()
-        unfinished = []
-        for message, requests in self._receiving:
+        unfinished, now = [], self.clock.now()
+        for message, requests, sent_at in self._receiving:
             if MPI.Request.Testall(requests):
                 self._mailbox.mark_arrived(message)
+                # After a computation, say, nothing tells when it arrived.
+                if now - self._looked_at < (now - sent_at) / 4:
+                    seconds, count = self.transits.get(message.source, (0.0, 0))
+                    self.transits[message.source] = seconds + now - sent_at, count + 1
             else:
-                unfinished.append((message, requests))
+                unfinished.append((message, requests, sent_at))
         if arrived := len(unfinished) < len(self._receiving):
             self._idle_looks = 0
-        self._receiving = unfinished
+        self._receiving, self._looked_at = unfinished, now
         return arrived
 
     def _follow_sends(self) -> None:
-        unheard, flowing = [], list(self._flowing)
-        for announcement, requests in self._announced:
-            if announcement.Test():
-                flowing.append(requests)
-            else:
-                unheard.append((announcement, requests))
-        flowing = [requests for requests in flowing if not MPI.Request.Testall(requests)]
-        if change := len(flowing) - len(self._flowing):
-            self.timeline.count_transfers(change, self.clock.now())
-        self._announced, self._flowing = unheard, flowing
+        flowing = 0
+        for target, sends in list(self._sends.items()):
+            while sends and sends[0].announcement.Test():
+                if not MPI.Request.Testall(sends[0].chunks):
+                    flowing += 1
+                    break
+                sends.popleft()
+            if not sends:
+                del self._sends[target]
+        if flowing != self._flowing:
+            self.timeline.count_transfers(flowing - self._flowing, self.clock.now())
+            self._flowing = flowing
 
     def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
         header = bytearray(header_size)
         announced.Recv(header)
-        incoming = self._wire.prepare(header)
+        self._taken += 1
+        incoming = self._wire.prepare(header[: -SENT_AT.size])
         message = Message(source, incoming.tag, incoming.open)
         self._mailbox.expect(message)
         # MPI keeps the order between two ranks, so the next chunks from this source are this header's.
         requests = [self._comm.Irecv([chunk, MPI.BYTE], source, CHUNK_TAG) for chunk in incoming.chunks]
-        self._receiving.append((message, requests))
+        self._receiving.append((message, requests, SENT_AT.unpack_from(header, -SENT_AT.size)[0]))
