@@ -89,6 +89,8 @@ class Translator:
 
             stem = re.sub(r"\W+", "_", str(value.name))[:40] or f"{len(value)}_nodes_{value.number_of_edges()}_edges"
             return str(self._keep(stem, ".graphml", as_graphml(value)))
+        if key[0] == "network" and _is(value, "pandas", "DataFrame"):
+            return str(self._keep("pairs", ".csv", value.to_csv().encode()))
         if key == ("topology", "path"):
             return str(self._keep("matrix", ".npy", _written(lambda file: np.save(file, _as_array(value)))))
         if key == ("algorithm", "name") and isinstance(value, type):

@@ -116,8 +116,8 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def split_lines(path: Path, lines: dict[int, str]) -> list[Line]:
-    """Each of the numbered lines by itself, without empty cells at its end. Lines may differ in their width."""
+def split_lines(path: Path, lines: dict[int, str], trim: bool = True) -> list[Line]:
+    """Each of the numbered lines by itself, so they may differ in width. `trim` drops empty cells at their ends."""
     separator = find_separator(list(lines.values()))
     if separator == SPACES or not any(separator in line for line in lines.values()):
         separator, lines = SPACES, {number: " ".join(line.split()) for number, line in lines.items()}
@@ -127,7 +127,7 @@ def split_lines(path: Path, lines: dict[int, str]) -> list[Line]:
             cells = [cell.strip() for cell in next(text.parse([line], strict=separator == SPACES))]
         except csv.Error as error:
             raise InputError(f"{path}, line {number}: cannot be split into cells ({error})") from None
-        while cells and not cells[-1]:
+        while trim and cells and not cells[-1]:
             cells.pop()
         rows.append(Line(number, cells))
     return rows

@@ -30,6 +30,7 @@ class Quantity(float):
 class Dimension:
     def __init__(self, units: dict[str, Decimal], aliases: dict[str, str], example: str, zero: bool) -> None:
         self._factors = units | {alias: units[unit] for alias, unit in aliases.items()}
+        self.units = tuple(units)
         self._mend = f'write it like "{example}", with one of the units {", ".join(units)}'
         self._zero_allowed = zero
 

@@ -28,7 +28,7 @@ def main(argv: list[str] | None) -> int:
     graph.add_argument("--kind", help=f"the topology: {', '.join(TOPOLOGIES)}")
     graph.add_argument("--graph", metavar="FILE", help="the topology, from GraphML, GML or an edge list")
     add("--nodes", type=int, metavar="K", help="the node count")
-    add("--network", metavar="NAME", help=f"a preset ({', '.join(PRESETS)}), a fabric or a backbone's file")
+    add("--network", metavar="NAME", help=f"a preset ({', '.join(PRESETS)}), a fabric, a graph or a table of pairs")
     add(
         "--message-size",
         metavar="SIZE",

@@ -56,8 +56,8 @@ def commands_to_run(page):
 
 def save_listings(page):
     """A block that starts with a file's name in a comment is that file."""
-    for code in blocks(page, "python|toml"):
-        if name := re.match(r"# (\S+\.(?:py|toml))\b", code):
+    for code in blocks(page, "python|toml|csv"):
+        if name := re.match(r"# (\S+\.(?:py|toml|csv))\b", code):
             Path(name[1]).write_text(code, encoding="utf-8")
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from netsim.backends.simulated import Simulation
@@ -29,6 +30,19 @@ def simulation(kind="ring", nodes=2, compute=None, **network):
     mixing = mixing_of(kind, nodes)
     processors = ComputeModel(**compute or {}).processors(nodes, seed=0)
     return Simulation(mixing, NetworkModel(**network).graph(mixing, seed=0), processors)
+
+
+def seconds_to_send(pairs, nodes, **options):
+    """A megabyte from the first node of each pair to the second, all at once."""
+
+    async def program(comm):
+        comm.send(np.zeros(10**6, np.uint8), [target for source, target in pairs if source == comm.rank])
+        for source in (source for source, target in pairs if target == comm.rank):
+            await comm.recv(source)
+
+    backend = simulation("ring", nodes, **options)
+    backend.run(program)
+    return backend.env.now
 
 
 def run(command, cwd=ROOT, timeout=240, **environment):

@@ -70,14 +70,14 @@ FABRICS: dict[str, Callable[[Layout, Mixing], nx.Graph]] = {
 }
 
 
-def backbone(path: Path, layout: Layout, mixing: Mixing) -> nx.Graph:
+def backbone(path: Path, encoding: str | None, layout: Layout, mixing: Mixing) -> nx.Graph:
     """Nodes take the sites in turn. Each is its site's router, unless some have to share one."""
     import networkx as nx
 
     from netsim.graph_files.graphs import read_graph
     from netsim.topologies.base import describe_components
 
-    file, nodes = read_graph(path), mixing.size
+    file, nodes = read_graph(path, encoding), mixing.size
     sites = [find_vertex(file.graph, site, "network.sites") for site in layout.sites or []] or list(file.graph)
     homes = [sites[node % len(sites)] for node in range(nodes)]
     notes = [note for note in file.notes if note not in mixing.notes] + file.graph.graph["notes"]

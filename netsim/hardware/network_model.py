@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_va
 
 from netsim.errors import InputError, suggest
 from netsim.hardware.fabrics import FABRICS, Layout, backbone, find_vertex
-from netsim.options import Options, locate, must_exist
+from netsim.options import Encoding, ExistingPath, Options, locate, must_exist
 from netsim.seeding import random_stream
 from netsim.units import BANDWIDTH, SIZE, TIME, Bytes, BytesPerSecond, Seconds
 
@@ -29,6 +29,8 @@ PRESETS = {
     "home": {"fabric": "switch", "latency": "25 ms", "bandwidth": "100 Mbit/s", "uplink": "20 Mbit/s"},
 }
 PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink"
+TIME_UNITS, RATE_UNITS = TIME.units, BANDWIDTH.units
+TABLE_KEYS = "times", "latency_column", "latency_unit", "bandwidth_column", "bandwidth_unit", "bandwidth_table"
 
 
 class Tcp(NamedTuple):
@@ -49,7 +51,8 @@ class NetworkModel(Options):
     preset: Literal[tuple(PRESETS)] | None = None  # type: ignore[valid-type]
     """A typical network. Other keys override its values."""
     fabric: str | Path = "topology"
-    """Either "topology" (a link for each edge), "switch" (which never limits), "racks", or a graph file."""
+    """Either "topology" (a link for each edge), "switch" (which never limits), "racks", a graph file, or a
+    table of measured pairs."""
     latency: Seconds = TIME.parse("1 ms")
     """The one-way delay of a link. Through a switch or within a rack, from node to node; twice that between racks."""
     bandwidth: BytesPerSecond = BANDWIDTH.parse("1 Gbit/s")
@@ -63,7 +66,21 @@ class NetworkModel(Options):
     oversubscription: PositiveFloat = 4.0
     """For racks: what a full rack's nodes can send together, over what its link to the core carries."""
     sites: list[int | str] | None = Field(None, min_length=1)
-    """For a graph file: the names or numbers of the sites that the nodes take in turn. All, in order, if left out."""
+    """For a file: the names or numbers of the sites that the nodes take in turn. All, in order, if left out."""
+    encoding: Encoding | None = None
+    """For a text file that is not UTF-8, UTF-16 or UTF-32: its encoding, such as "cp1250". Guessed if left out."""
+    times: Literal["one-way", "round-trip"] | None = None
+    """For a table of pairs: what its times are, unless their heading says. A link takes half of a round trip."""
+    latency_column: str | None = None
+    """For a long table: the column of the times. If left out, the only one, or else the mean or the median."""
+    latency_unit: Literal[TIME_UNITS] | None = None  # type: ignore[valid-type]
+    """For a table: the unit of the times, unless their heading or their cells name it."""
+    bandwidth_column: str | None = None
+    """For a long table: the column of the rates, likewise."""
+    bandwidth_unit: Literal[RATE_UNITS] | None = None  # type: ignore[valid-type]
+    """For a table: the unit of the rates, likewise."""
+    bandwidth_table: ExistingPath | None = None
+    """For a table of times: a second table, square or long, with the rates between the same regions."""
     latency_spread: Spread = 0.0
     """Each link's latency is multiplied by its own random factor between 1 - spread and 1 + spread."""
     bandwidth_spread: Spread = 0.0
@@ -129,11 +146,11 @@ class NetworkModel(Options):
         """
         layout = Layout(*(getattr(self, key) for key in Layout._fields))
         if isinstance(self.fabric, Path):
-            graph = backbone(self.fabric, layout, mixing)
+            graph = self._from_file(self.fabric, layout, mixing)
         else:
             graph = FABRICS[self.fabric](layout, mixing)
         link_notes = self._describe_missing_values(graph) if graph.graph.get("from_file") else []
-        graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings()]
+        graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings(graph)]
         graph.graph["loss"] = MessageLoss(self.loss, self.loss_timeout, seed) if self.loss else None
         graph.graph["tcp"] = Tcp(*(getattr(self, key) for key in Tcp._fields)) if self.protocol == "tcp" else None
         if self.pair_latency is not None:
@@ -147,6 +164,18 @@ class NetworkModel(Options):
         self._set_nodes(graph, mixing.size, seed)
         return graph
 
+    def _from_file(self, path: Path, layout: Layout, mixing: Mixing) -> nx.Graph:
+        from netsim.graph_files.pair_tables import TableKeys, holds_pairs
+        from netsim.hardware.measured_pairs import measured_pairs
+
+        keys = TableKeys(**{key: getattr(self, key) for key in TABLE_KEYS})
+        notes: list[str] = []
+        if holds_pairs(path, keys, self.encoding, notes):
+            return measured_pairs(path, keys, self.encoding, self.sites, mixing.size)
+        graph = backbone(path, self.encoding, layout, mixing)
+        graph.graph["notes"] += notes
+        return graph
+
     def _set_links(self, graph: nx.Graph, seed: int) -> None:
         for key, spread, named in (
             ("latency", self.latency_spread, self.node_latency),
@@ -157,8 +186,9 @@ class NetworkModel(Options):
                 link[key] = link.get(key, usual) * factor
             # The worst last, so that it holds on a link between two named nodes.
             for name, value in sorted((named or {}).items(), key=lambda item: item[1], reverse=key == "bandwidth"):
-                for link in graph[find_vertex(graph, name, f"network.node_{key}")].values():
-                    link[key] = value
+                vertex = find_vertex(graph, name, f"network.node_{key}")
+                for other in graph[vertex]:
+                    graph.edges[vertex, other][key] = graph.edges[other, vertex][key] = value
 
     def _set_nodes(self, graph: nx.Graph, nodes: int, seed: int) -> None:
         factors = spread_factors(self.uplink_spread, nodes, seed, "uplink")
@@ -183,7 +213,7 @@ class NetworkModel(Options):
                 notes.append(f"the file decides the {key} of all its links; network.{key} does not apply to them")
         return notes
 
-    def _describe_settings(self) -> list[str]:
+    def _describe_settings(self, graph: nx.Graph) -> list[str]:
         """Keys that do less than they seem to."""
         notes, written = [], self.model_dump(mode="json")
         preset = PRESETS.get(str(self.preset), {})
@@ -197,7 +227,12 @@ class NetworkModel(Options):
             changed = [key for key in Tcp._fields if getattr(self, key) != type(self).model_fields[key].default]
             notes += [f'network.{key} does nothing unless network.protocol = "tcp"' for key in changed]
         if self.sites and not isinstance(self.fabric, Path):
-            notes.append("network.sites does nothing unless the fabric is a graph file")
+            notes.append("network.sites does nothing unless the fabric is a file")
+        if not graph.is_directed():
+            given = [key for key in TABLE_KEYS if getattr(self, key)]
+            notes += [f"network.{key} does nothing unless the fabric is a table of pairs" for key in given]
+        elif self.uplink is None and len(graph) > 2:
+            notes.append("a node sends to all its peers at once, each at that pair's rate; network.uplink caps the sum")
         return notes
 
 

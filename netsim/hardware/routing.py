@@ -21,6 +21,7 @@ class Network:
     """Routes over a graph whose first vertices are the ranks; any further ones only forward.
 
     Edges have `latency` in seconds and `bandwidth` in bytes a second, the latter for each direction.
+    A directed graph has an edge each way between any two vertices.
     Vertices may have an `uplink` and a `downlink`, which limit what they send and receive themselves,
     and a `name`. The graph's `pair_latency`, by source and target, holds in place of a route's own sum.
     """

@@ -127,11 +127,13 @@ def _read_checked(path: Path) -> dict[str, Any]:
         if name != VERSION and not (name in tables and isinstance(table, dict)):
             raise InputError(f"{path}: {name}: a profile holds only the tables {', '.join(tables)}")
     for name, options in PROFILE_TABLES.items():
+        folders = {key: [path.parent] for key in options.model_fields}
         try:
-            checked = options.model_validate(document.get(name, {}), context={"fabric": [path.parent]})
+            checked = options.model_validate(document.get(name, {}), context=folders)
         except ValidationError as error:
             key, message = explain(error, options, (name,))
             raise InputError(f"{path}: {'.'.join(key)}: {message}") from None
-        if isinstance(fabric := getattr(checked, "fabric", None), Path):
-            document[name]["fabric"] = str(fabric)
+        for file_key, value in checked:
+            if isinstance(value, Path):
+                document[name][file_key] = str(value)
     return document

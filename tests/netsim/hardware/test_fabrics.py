@@ -7,7 +7,7 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import PRESETS, NetworkModel
 from netsim.hardware.routing import Network
 from netsim.topologies import TOPOLOGIES
-from tests.support import mixing_of, simulation
+from tests.support import mixing_of, seconds_to_send
 
 BACKBONE = """graph [
   node [ id 0 label "Quito" Latitude 0 Longitude -78 ]
@@ -30,19 +30,6 @@ def backbone(tmp_path):
 
 def network(nodes=4, seed=0, kind="ring", **options):
     return NetworkModel(**options).graph(mixing_of(kind, nodes), seed)
-
-
-def seconds_to_send(pairs, nodes, **options):
-    """A megabyte from the first node of each pair to the second, all at once."""
-
-    async def program(comm):
-        comm.send(np.zeros(10**6, np.uint8), [target for source, target in pairs if source == comm.rank])
-        for source in (source for source, target in pairs if target == comm.rank):
-            await comm.recv(source)
-
-    backend = simulation("ring", nodes, **options)
-    backend.run(program)
-    return backend.env.now
 
 
 def test_racks_share_an_oversubscribed_uplink():

@@ -1,0 +1,327 @@
+"""Times and rates that were measured between regions: a square table, or a long one with a row for each pair."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from netsim.delimited import Line, split_lines
+from netsim.errors import InputError, first_few, suggest
+from netsim.graph_files.edge_lists import END_NAMES, MISSING
+from netsim.graph_files.graphs import DIMENSIONS, is_expected
+from netsim.graph_files.listing import MOST_TITLE_ROWS, content_lines, decode_text, node_id, read_bytes
+from netsim.graph_files.markup import GML_START
+from netsim.limits import MAX_DENSE_NODES, MAX_EDGES
+
+Measure: TypeAlias = Literal["latency", "bandwidth"]
+
+LINES_SAMPLED = 1000
+GAPS = *MISSING, "x", "?", "--", "\N{EN DASH}", "\N{EM DASH}", "inf"
+# What the words in a column's name say.
+ROUND_TRIP = re.compile(r"\b(rtts?|ping|round ?trips?)\b")
+ONE_WAY = re.compile(r"\b(owd|one ?way)\b")
+TIME_WORD = re.compile(rf"\b(latency|delay|ms)\b|{ROUND_TRIP.pattern}|{ONE_WAY.pattern}")
+RATE_WORD = re.compile(r"\b(bandwidth|throughput|bw)\b")
+TYPICAL = re.compile(r"\b(avg|average|mean|median|p50)\b")
+MEASURING = ROUND_TRIP, ONE_WAY, TYPICAL
+SCATTER = re.compile(r"\b(mdev|sd|std|stdev|stddev|jitter)\b")
+PLACE = re.compile(r"\b(region|zone|site|city|host|name)\b| ")
+TIME_UNITS = {
+    "ns": r"ns|nanoseconds",
+    "us": r"[u\N{GREEK SMALL LETTER MU}]s(ec)?|microseconds",
+    "ms": r"ms(ec)?|milliseconds",
+    "s": r"s|sec|seconds",
+}
+RATE_UNIT = re.compile(r"(?<![a-z])([kmgt]?)(bits?|bytes?|b)(ps|[/_ -](?:per[_ -])?s(?:ec|econd)?)(?![a-z])", re.I)
+THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+(?!\d).*")
+
+
+class TableKeys(NamedTuple):
+    """The keys of [network] that say how to read a table."""
+
+    times: str | None
+    latency_column: str | None
+    latency_unit: str | None
+    bandwidth_column: str | None
+    bandwidth_unit: str | None
+    bandwidth_table: Path | None
+
+
+@dataclass
+class Measurements:
+    """One measure's cells, by source and target. Only those that a run needs have to be numbers."""
+
+    path: Path
+    measure: Measure
+    heading: str
+    unit: str | None
+    factor: float = 1.0
+    cells: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
+    """Each with its line."""
+
+    def value(self, source: str, target: str) -> float | None:
+        """In seconds one way, or in bytes a second. Tables write 0 for what was not measured, so that is None too."""
+        line, text = self.cells.get((source, target), (0, "0"))
+        if re.fullmatch(r"0+([.,]0*)?( ?[a-zA-Z/]+)?", text):
+            return None
+        if text[-1].isdigit():
+            if self.unit is None:
+                example = "ms" if self.measure == "latency" else "Gbit/s"
+                raise InputError(
+                    f"{self.path}, line {line}: the {self.measure} {text[:40]!r} has no unit, and its heading names "
+                    f'none clearly; set network.{self.measure}_unit, as in "{example}"'
+                )
+            text = f"{text} {self.unit}"
+        try:
+            return self.factor * DIMENSIONS[self.measure].parse(text.replace(",", "."))
+        except ValueError as error:
+            raise InputError(f"{self.path}, line {line}, from {source} to {target}: {error}") from None
+
+
+class PairTable:
+    """What the files that were read into it hold together. Their regions are matched by name, whatever its case."""
+
+    def __init__(self, keys: TableKeys, encoding: str | None) -> None:
+        self.measures: dict[Measure, Measurements] = {}
+        self.notes: list[str] = []
+        self._keys, self._encoding = keys, encoding
+        self._regions: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
+
+    @property
+    def regions(self) -> list[str]:
+        """In the order of a graph file's nodes."""
+        names = list(self._regions.values())
+        return sorted(names, key=int) if all(isinstance(node_id(name), int) for name in names) else names
+
+    def read(self, path: Path, wanted: list[Measure]) -> None:
+        """A square table holds the first of the wanted measures, unless its corner names the other."""
+        text = decode_text(path, read_bytes(path), self._encoding, self.notes)
+        lines = content_lines(text, path, MAX_EDGES, "pairs")
+        header = _find_header(path, text, (self._keys.latency_column, self._keys.bandwidth_column))
+        if header is None:
+            raise InputError(
+                f"{path} is no table of pairs. Name a square table's regions above it and in its first column, or give "
+                "a long one a header such as source,target,rtt_ms,gbit_per_s"
+            )
+        top, is_square = header
+        rows = split_lines(path, {number: line for number, line in lines.items() if number > top.number}, trim=False)
+        if not rows:
+            raise InputError(f"{path} has a header but no rows; is the file whole?")
+        found = (self._read_square if is_square else self._read_long)(path, top, rows, wanted)
+        _check_decimal_mark(path, found, is_in_doubt=";" in lines[top.number])
+        self.measures |= {measurements.measure: measurements for measurements in found}
+
+    def _read_square(self, path: Path, top: Line, rows: list[Line], wanted: list[Measure]) -> list[Measurements]:
+        corner, names = _corner_and_names(top, rows)
+        measure = _measure_in(corner) or wanted[0]
+        if measure not in wanted:
+            raise InputError(f"{path}, line {top.number}: its corner, {corner!r}, says that it holds no {wanted[0]}")
+        targets = [self._region(path, top, name) for name in names]
+        measurements = self._open(path, measure, corner)
+        for row in rows:
+            source = self._region(path, row, row.cells[0])
+            # A lower triangle's rows end at the diagonal, or just before it.
+            if source not in targets or len(row.cells) - targets.index(source) not in (1, 2):
+                _check_width(path, row, 1 + len(targets))
+            for target, cell in zip(targets, row.cells[1:], strict=False):
+                _enter(measurements, source, target, row.number, cell)
+        return [measurements]
+
+    def _read_long(self, path: Path, top: Line, rows: list[Line], wanted: list[Measure]) -> list[Measurements]:
+        chosen = {measure: _find_column(path, top, measure, self._key(measure, "column")) for measure in wanted}
+        found = {at: self._open(path, measure, top.cells[at]) for measure, at in chosen.items() if at is not None}
+        if not found:
+            raise InputError(f"{path}: no column holds a {wanted[0]}; name it in network.{wanted[0]}_column")
+        ends = _find_ends(path, top, found)
+        for row in rows:
+            if row.cells[: len(top.cells)] != top.cells:  # joined files repeat the header
+                _check_width(path, row, len(top.cells))
+                source, target = (self._region(path, row, row.cells[end]) for end in ends)
+                for column, measurements in found.items():
+                    _enter(measurements, source, target, row.number, row.cells[column])
+        return list(found.values())
+
+    def _open(self, path: Path, measure: Measure, heading: str) -> Measurements:
+        unit = _agreed(path, heading, f"{measure}_unit", _unit_in(heading, measure), self._key(measure, "unit"))
+        if measure == "bandwidth":
+            return Measurements(path, measure, heading, unit)
+        words = _words(heading)
+        named = "round-trip" if ROUND_TRIP.search(words) else "one-way" if ONE_WAY.search(words) else None
+        if (times := _agreed(path, heading, "times", named, self._keys.times)) is None:
+            raise InputError(
+                f"{path} does not say whether its times{f' ({heading})' if heading else ''} are round trips, as ping's "
+                'are, or one way; set network.times to "round-trip" or "one-way"'
+            )
+        return Measurements(path, measure, heading, unit, factor=0.5 if times == "round-trip" else 1.0)
+
+    def _key(self, measure: Measure, what: str) -> str | None:
+        value: str | None = getattr(self._keys, f"{measure}_{what}")
+        return value
+
+    def _region(self, path: Path, row: Line, cell: str) -> str:
+        if cell not in self._spellings:
+            if not cell:
+                raise InputError(f"{path}, line {row.number}: a region has no name")
+            self._spellings[cell] = self._regions.setdefault(_plain(cell), " ".join(str(node_id(cell)).split()))
+            if len(self._regions) > MAX_DENSE_NODES:
+                raise InputError(f"{path}, line {row.number}: past the limit of {MAX_DENSE_NODES:,} regions")
+        return self._spellings[cell]
+
+
+def holds_pairs(path: Path, keys: TableKeys, encoding: str | None, notes: list[str]) -> bool:
+    """Whether a fabric's file is a table. One with an edge list's own columns is a backbone, unless a key is set."""
+    text = decode_text(path, read_bytes(path), encoding, notes=[])
+    if text.lstrip().startswith("<") or GML_START.search(text):
+        return False
+    if any(keys):
+        return True
+    if (header := _find_header(path, text, ())) is None:
+        return False
+    top, is_square = header
+    times, rates = ([name for name in top.cells if _measure_in(name) == measure] for measure in DIMENSIONS)
+    plain = [name for name in times or rates if not any(word.search(_words(name)) for word in MEASURING)]
+    if is_square or not any(map(is_expected, plain)):
+        return True
+    if times:
+        notes.append(f"{path.name} is read as a backbone's one-way latencies; for measured pairs, set network.times")
+    return False
+
+
+def _find_header(path: Path, text: str, given_columns: Iterable[str | None]) -> tuple[Line, bool] | None:
+    """With whether the table is square. Titles may stand above it."""
+    start = "\n".join(text.split("\n", LINES_SAMPLED)[:LINES_SAMPLED])
+    lines = content_lines(start, path, MAX_EDGES, "pairs").items()
+    # networkx's attributes in braces are no cells.
+    rows = split_lines(path, dict([(number, line) for number, line in lines if "{" not in line][: 3 * MOST_TITLE_ROWS]))
+    given = {_plain(name) for name in given_columns if name}
+    for place, top in enumerate(rows[:MOST_TITLE_ROWS]):
+        if _heads_a_square(top, rows[place + 1 :]):
+            return top, True
+        is_words = len(top.cells) > 2 and not any(re.match(r"[\d.]", cell) for cell in top.cells)
+        if is_words and any(_measure_in(cell) or _plain(cell) in given for cell in top.cells):
+            return top, False
+    return None
+
+
+def _heads_a_square(top: Line, below: list[Line]) -> bool:
+    """Whether each row below starts with another of its names. Of two, both must, or it may be an edge list."""
+    corner, names = _corner_and_names(top, below)
+    columns, rows = set(map(_plain, names)), {_plain(row.cells[0]) for row in below}
+    if isinstance(node_id(corner), int) or len(rows) < len(below) or not any(len(row.cells) > 2 for row in below):
+        return False
+    return len(below) == 2 and columns == rows if len(names) <= 2 else len(columns & rows) > len(rows) / 2
+
+
+def _corner_and_names(top: Line, below: list[Line]) -> tuple[str, list[str]]:
+    """R leaves the corner out, and so does a table between spaces."""
+    has_none = _plain(top.cells[0]) in {_plain(row.cells[0]) for row in below}
+    return ("", top.cells) if has_none else (top.cells[0], top.cells[1:])
+
+
+def _find_column(path: Path, top: Line, measure: Measure, given: str | None) -> int | None:
+    if given is not None:
+        found = [place for place, name in enumerate(top.cells) if _plain(name) == _plain(given)]
+        if not found:
+            raise InputError(f"network.{measure}_column: {path} has no column {given!r}; {suggest(given, top.cells)}")
+    else:
+        found = [place for place, name in enumerate(top.cells) if _measure_in(name) == measure]
+        found = [place for place in found if TYPICAL.search(_words(top.cells[place]))] or found
+    if len(found) > 1:
+        raise InputError(
+            f"{path}, line {top.number}: several columns hold a {measure} "
+            f"({first_few(top.cells[place] for place in found)}); name one in network.{measure}_column"
+        )
+    return found[0] if found else None
+
+
+def _find_ends(path: Path, top: Line, measured: Iterable[int]) -> list[int]:
+    """The columns of the source and the target: by their usual names, or else the only two that are left."""
+    names = [PLACE.sub("", _words(name)) for name in top.cells]
+    for source, target in *END_NAMES, ("a", "b"):
+        if source in names and target in names:
+            return [names.index(source), names.index(target)]
+    left = [place for place, name in enumerate(top.cells) if name and place not in measured and not _measure_in(name)]
+    if len(left) != 2:
+        raise InputError(f"{path}, line {top.number}: call the columns of a pair's two regions source and target")
+    return left
+
+
+def _check_width(path: Path, row: Line, width: int) -> None:
+    if len(row.cells) < width or any(row.cells[width:]):
+        raise InputError(
+            f"{path}, line {row.number}: {len(row.cells)} cells under {width} columns; "
+            "write - for what was not measured, and quote a cell that holds the separator"
+        )
+
+
+def _enter(measurements: Measurements, source: str, target: str, line: int, cell: str) -> None:
+    if cell.lower() not in GAPS:
+        first_line, first = measurements.cells.setdefault((source, target), (line, cell))
+        if first != cell:
+            raise InputError(
+                f"{measurements.path}, line {line}: the {measurements.measure} from {source} to {target} is "
+                f"{cell[:40]} here and {first[:40]} on line {first_line}; keep one, or their mean"
+            )
+
+
+def _check_decimal_mark(path: Path, found: list[Measurements], is_in_doubt: bool) -> None:
+    """1,234 may be a thousand, and so may 1.234 between semicolons. Another cell has to show that it is not."""
+
+    def marked(mark: str) -> Iterator[tuple[int, str]]:
+        return (cell for measurements in found for cell in measurements.cells.values() if mark in cell[1])
+
+    comma, point = next(marked(","), None), next(marked("."), None)
+    if (doubtful := comma or (is_in_doubt and point)) and (
+        (comma and point) or all(THOUSANDS.fullmatch(text) for _, text in marked("," if comma else "."))
+    ):
+        raise InputError(
+            f"{path}, line {doubtful[0]}: {doubtful[1][:40]!r} leaves the decimal mark in doubt; "
+            "save the table with commas between cells, points for decimals, and no marks for thousands"
+        )
+
+
+def _agreed(path: Path, heading: str, key: str, named: str | None, given: str | None) -> str | None:
+    if named and given and named != given:
+        raise InputError(f"network.{key} is {given!r}, but {path} says {heading!r}; remove the key, or mend the file")
+    return named or given
+
+
+def _measure_in(heading: str) -> Measure | None:
+    words = _words(heading)
+    if SCATTER.search(words):
+        return None
+    if RATE_WORD.search(words) or RATE_UNIT.search(_spaced(heading)):
+        return "bandwidth"
+    return "latency" if TIME_WORD.search(words) else None
+
+
+def _unit_in(heading: str, measure: Measure) -> str | None:
+    if measure == "latency":
+        return next((unit for unit, word in TIME_UNITS.items() if re.search(rf"\b({word})\b", _words(heading))), None)
+    if (match := RATE_UNIT.search(_spaced(heading))) is None:
+        return None
+    prefix, size, per_second = match.groups()
+    if len(size) > 1:
+        is_bytes = size.lower().startswith("byte")
+    elif per_second.lower() == "ps":
+        is_bytes = size + per_second == "Bps"
+    elif match[0].islower() or match[0].isupper():
+        return None  # mb/s and MB/S have lost the case that tells bits from bytes
+    else:
+        is_bytes = size == "B"
+    return prefix.upper().replace("K", "k") + ("B/s" if is_bytes else "bit/s")
+
+
+def _spaced(heading: str) -> str:
+    """rttMs as rtt Ms. Not at every capital, which would take kBps apart."""
+    return re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", heading)
+
+
+def _words(heading: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", _plain(_spaced(heading))))
+
+
+def _plain(name: str) -> str:
+    return " ".join(str(node_id(name)).casefold().split())
