@@ -203,7 +203,9 @@ def _add_delay(hub: str, rank: int, delay_s: float, sockets: Path) -> str:
         deadline = time.monotonic() + 10
         while not ((sockets / "ctl").exists() and "LOWER_UP" in _run(f"ip -n {hub} link show {tap}")):
             if time.monotonic() > deadline:
-                sys.exit(f"error: `{program}` did not start. It needs /dev/net/tun, and the right to real-time priority")
+                sys.exit(
+                    f"error: `{program}` did not start. It needs /dev/net/tun, and the right to real-time priority"
+                )
             time.sleep(0.01)
     return bridge
 

@@ -54,7 +54,8 @@ def _copy_of(module: Any) -> Any:
 
     values = (value for part in module.modules() for value in vars(part).values())
     stand_ins = {id(each): each.detach() for each in values if is_tensor(each) and not each.is_leaf}
-    stand_ins |= {id(each): type(each)(dtype=each.dtype) for each in module.buffers() if is_lazy(each)}
+    lazy: list[Any] = [each for each in module.buffers() if is_lazy(each)]
+    stand_ins |= {id(each): type(each)(dtype=each.dtype) for each in lazy}
     copied = copy.deepcopy(module, stand_ins)
     for original, parameter in zip(module.parameters(), copied.parameters(), strict=True):
         for hook in () if is_lazy(original) else (original._backward_hooks or {}).values():

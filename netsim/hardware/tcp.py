@@ -37,7 +37,7 @@ class TcpScheduler:
         most = max(tcp.max_window / kernel.SEGMENT_BYTES, 1)
         self._initial = min(max(round(tcp.initial_window / kernel.SEGMENT_BYTES), 1), most)
         settings = tcp.queue, most, self._initial if tcp.slow_start_after_idle else math.inf
-        self._tables = kernel.Tables(
+        self._tables = kernel.PacketTables(
             **{name: np.zeros(0, np.int32) for name in ("hops", "free", "timetable", "booked", "arrived", "turned")},
             messages=np.zeros(0, kernel.MESSAGE),
             connections=np.zeros(0, kernel.CONNECTION),

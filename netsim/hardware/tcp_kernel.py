@@ -38,7 +38,7 @@ SPARE_EVENTS = 8
 EVENTS_A_CALL = 10**6
 
 
-class Tables(NamedTuple):
+class PacketTables(NamedTuple):
     messages: Any
     connections: Any
     hops: Any
@@ -57,11 +57,11 @@ class Tables(NamedTuple):
     counts: Any
 
 
-def compiled_advance(tables: Tables) -> Callable[[Tables, int, float], tuple[float, float]]:
+def compiled_advance(tables: PacketTables) -> Callable[[PacketTables, int, float], tuple[float, float]]:
     return _dispatcher.compile((typeof(tables), int64, float64))  # type: ignore[no-any-return]
 
 
-def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float]:
+def _advance(tables: PacketTables, booked: int, horizon: float) -> tuple[float, float]:
     """Go on until messages arrive or it has to pause, but not past the horizon. Returns the time, and the next."""
     events, timetable, counts = tables.events, tables.timetable, tables.counts
     for number in tables.booked[:booked]:
@@ -80,7 +80,7 @@ def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float]
 
 
 @part
-def _handle(tables: Tables, index: int, now: float) -> bool:
+def _handle(tables: PacketTables, index: int, now: float) -> bool:
     """Returns whether the event is booked again."""
     event, settings = tables.events[index], tables.settings[0]
     connection = tables.connections[event.connection]
@@ -112,7 +112,7 @@ def _handle(tables: Tables, index: int, now: float) -> bool:
 
 
 @part
-def _enqueue(tables: Tables, number: int, now: float) -> None:
+def _enqueue(tables: PacketTables, number: int, now: float) -> None:
     message = tables.messages[number]
     connection = tables.connections[message.connection]
     message.unsent = message.missing = message.size + ENVELOPE_BYTES
@@ -126,7 +126,7 @@ def _enqueue(tables: Tables, number: int, now: float) -> None:
 
 
 @part
-def _send(tables: Tables, index: int, now: float) -> None:
+def _send(tables: PacketTables, index: int, now: float) -> None:
     """The connection's next packet, if its window has room and its last one has reached the wire."""
     connection = tables.connections[index]
     number, room = connection.first, math.floor(connection.size - connection.in_flight)
@@ -151,7 +151,7 @@ def _send(tables: Tables, index: int, now: float) -> None:
 
 
 @part
-def _travel(tables: Tables, index: int, way: Any, now: float) -> bool:
+def _travel(tables: PacketTables, index: int, way: Any, now: float) -> bool:
     """Take a packet along a connection's links. Returns whether it has to wait, or else it is at the end."""
     packet, head = tables.events[index], now
     while head == now and way.first_hop + packet.hop < way.end_hop:
@@ -174,7 +174,7 @@ def _travel(tables: Tables, index: int, way: Any, now: float) -> bool:
 
 
 @part
-def _deliver(tables: Tables, packet: Any, now: float) -> None:
+def _deliver(tables: PacketTables, packet: Any, now: float) -> None:
     message, connection = tables.messages[packet.message], tables.connections[packet.connection]
     message.missing -= packet.size
     if not message.is_flowing:
@@ -190,7 +190,7 @@ def _deliver(tables: Tables, packet: Any, now: float) -> None:
 
 
 @part
-def _turn(tables: Tables, sender: int, change: int, now: float) -> None:
+def _turn(tables: PacketTables, sender: int, change: int, now: float) -> None:
     tables.running[sender] += change
     if tables.running[sender] == (change > 0):
         turn = tables.counts[TURNS]
@@ -199,7 +199,7 @@ def _turn(tables: Tables, sender: int, change: int, now: float) -> None:
 
 
 @part
-def _add_event(tables: Tables, kind: int, connection: int, due: float) -> int:
+def _add_event(tables: PacketTables, kind: int, connection: int, due: float) -> int:
     tables.counts[FREE] -= 1
     index: int = tables.free[tables.counts[FREE]]
     event = tables.events[index]

@@ -19,7 +19,8 @@ BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper
 
 def part(function: F) -> F:
     """Of a kernel. Python cannot call it."""
-    return cast(F, njit(**BARE | {"no_cpython_wrapper": True})(function))
+    options: dict[str, Any] = BARE | {"no_cpython_wrapper": True}
+    return cast(F, njit(**options)(function))
 
 
 def record(numbers: str, indices: str) -> np.dtype[Any]:

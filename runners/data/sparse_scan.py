@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from netsim.compiling import cached
 
-Bytes = NDArray[np.uint8]
+ByteArray = NDArray[np.uint8]
 
 NEWLINE, SPACE, TAB, HASH, COMMA, COLON, PLUS, MINUS, POINT, ZERO, NINE = b"\n \t#,:+-.09"
 LOWER_E, UPPER_E = b"eE"
@@ -38,7 +38,7 @@ def scan(text: bytes) -> Scan:
 
 
 @njit(inline="always")
-def skip_blanks(text: Bytes, at: int) -> int:
+def skip_blanks(text: ByteArray, at: int) -> int:
     while text[at] == SPACE or text[at] == TAB:
         at += 1
     return at
@@ -55,7 +55,7 @@ def ends_word(byte: int) -> bool:
 
 
 @njit(inline="always")
-def read_digits(text: Bytes, at: int, number: int) -> tuple[int, int, int]:
+def read_digits(text: ByteArray, at: int, number: int) -> tuple[int, int, int]:
     """Append digits to `number`. Returns it, how many digits did not fit, and where they end."""
     dropped = 0
     while ZERO <= text[at] <= NINE:
@@ -68,14 +68,14 @@ def read_digits(text: Bytes, at: int, number: int) -> tuple[int, int, int]:
 
 
 @njit(inline="always")
-def read_sign(text: Bytes, at: int) -> tuple[int, int]:
+def read_sign(text: ByteArray, at: int) -> tuple[int, int]:
     if text[at] == MINUS:
         return -1, at + 1
     return 1, at + 1 if text[at] == PLUS else at
 
 
 @njit()
-def read_number(text: Bytes, at: int) -> tuple[float, int]:
+def read_number(text: ByteArray, at: int) -> tuple[float, int]:
     """A decimal number and where it ends; NaN if there is none."""
     sign, start = read_sign(text, at)
     mantissa, exponent, at = read_digits(text, start, 0)
@@ -101,7 +101,7 @@ def read_number(text: Bytes, at: int) -> tuple[float, int]:
 
 
 @njit(inline="always")
-def starts_query_id(text: Bytes, at: int) -> bool:
+def starts_query_id(text: ByteArray, at: int) -> bool:
     for byte in QUERY_ID:
         if text[at] != byte:
             return False
@@ -110,7 +110,7 @@ def starts_query_id(text: Bytes, at: int) -> bool:
 
 
 @njit(inline="always")
-def starts_label(text: Bytes, at: int) -> bool:
+def starts_label(text: ByteArray, at: int) -> bool:
     start = at
     while not ends_word(text[at]) and text[at] != COLON:
         at += 1
@@ -118,7 +118,7 @@ def starts_label(text: Bytes, at: int) -> bool:
 
 
 @cached(nogil=True)
-def scan_lines(text: Bytes, line_count: int, max_labels: int, max_features: int):  # type: ignore[no-untyped-def]
+def scan_lines(text: ByteArray, line_count: int, max_labels: int, max_features: int):  # type: ignore[no-untyped-def]
     lines = np.empty(line_count, np.int64)
     label_starts = np.zeros(line_count + 1, np.int64)
     feature_starts = np.zeros(line_count + 1, np.int64)

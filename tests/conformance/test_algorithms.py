@@ -27,7 +27,13 @@ OTHER_NETWORK = [
     "compute.speed=1 MFLOP/s",
 ]
 # Starting ranks is slow, so one job runs the command once for each algorithm.
-RUN_EACH = "import json, sys; from runners.real import main; sys.exit(sum(map(main, json.loads(sys.argv[1]))))"
+# Without the figures, which take most of a small run's time.
+RUN_EACH = """
+import json, sys, types
+from runners.real import main
+sys.modules["runners.plotting.run_figures"] = types.SimpleNamespace(draw_run=lambda *_: None)
+sys.exit(sum(map(main, json.loads(sys.argv[1]))))
+"""
 
 # Each kind of compression and of fault, on tensors and arrays, and with one or several things to gossip.
 VARIANTS = {

@@ -113,7 +113,7 @@ class Scaling(Saved):
         return cls(mean=float(labels.mean()), std=float(labels.std()) or 1.0)
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
-        return ((labels - self.mean) / self.std).astype(np.float32)
+        return np.asarray((labels - self.mean) / self.std, np.float32)
 
     def decode(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores.astype(np.float64) * self.std + self.mean)

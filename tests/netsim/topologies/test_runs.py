@@ -7,9 +7,9 @@ import pytest
 
 from netsim import gossip
 from netsim.topologies import TOPOLOGIES
+from tests.conformance.test_algorithms import RUN_EACH
 from tests.support import mixing_of, mpirun, sets, simulation, summary_of
 
-RUN_EACH = "import json, sys; from runners.real import main; sys.exit(sum(map(main, json.loads(sys.argv[1]))))"
 # Figures take most of a short run's time, and are tested elsewhere.
 DRAW = "runners.plotting.run_figures.draw_run"
 WITHOUT_FIGURES = f"from unittest.mock import patch; patch('{DRAW}').start(); "
