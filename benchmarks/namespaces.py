@@ -158,10 +158,6 @@ def _check_requirements(delays: bool) -> None:
 def _build(name: str, links: Sequence[Link], sockets: Path) -> None:
     _add_namespace(hub := f"{name}-hub")
     _run(f"ip -n {hub} link add name switch up type bridge", "a kernel with bridges (CONFIG_BRIDGE)")
-    if any(link.delay_s for link in links):
-        # A virtual machine's idle core can wake milliseconds late, and would then hold up the wires.
-        for core in os.sched_getaffinity(0):
-            _start(hub, f"taskset -c {core} chrt --idle 0", f"while kill -0 {os.getpid()}; do :; done")
     for rank, (bytes_per_s, queue_s, delay_s) in enumerate(links):
         burst = max(2 * FRAME_BYTES, round(bytes_per_s * BURST_S))
         shaping = f"root tbf rate {bytes_per_s * 8:.0f}bit burst {burst} limit {burst + bytes_per_s * queue_s:.0f}"
@@ -198,21 +194,20 @@ def _add_delay(hub: str, rank: int, delay_s: float, sockets: Path) -> str:
         (near, f"vde_switch --hub --tap {near} --sock {sockets}"),
         (far, f"wirefilter -v {sockets}:tap://{far} -d {delay_s * 1e3:f}"),
     ):
-        # A wire never waits for a core. Both programs end with their input.
-        _start(hub, "chrt --fifo 10", f"sleep infinity | {program}")
+        _start(hub, program)
         deadline = time.monotonic() + 10
         while not ((sockets / "ctl").exists() and "LOWER_UP" in _run(f"ip -n {hub} link show {tap}")):
             if time.monotonic() > deadline:
-                sys.exit(
-                    f"error: `{program}` did not start. It needs /dev/net/tun, and the right to real-time priority"
-                )
+                sys.exit(f"error: `{program}` did not start. It needs /dev/net/tun")
             time.sleep(0.01)
     return bridge
 
 
-def _start(namespace: str, scheduling: str, script: str) -> None:
-    """It runs until the namespace is removed."""
-    words = ["ip", "netns", "exec", namespace, "setsid", "--fork", *scheduling.split(), "sh", "-c", script]
+def _start(namespace: str, program: str) -> None:
+    """It runs until the namespace is removed. Its input is held open, since it would end with that."""
+    # A wire should not wait for a core. Real-time priority would let a busy one starve the whole machine.
+    script = f"sleep infinity | nice -n -20 {program}"
+    words = ["ip", "netns", "exec", namespace, "setsid", "--fork", "sh", "-c", script]
     silent: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
     subprocess.run(words, env=os.environ | {"PATH": PATH}, check=False, **silent)
 
