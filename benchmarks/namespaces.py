@@ -206,7 +206,8 @@ def _add_delay(hub: str, rank: int, delay_s: float, sockets: Path) -> str:
 def _start(namespace: str, program: str) -> None:
     """It runs until the namespace is removed. Its input is held open, since it would end with that."""
     # A wire should not wait for a core. Real-time priority would let a busy one starve the whole machine.
-    script = f"sleep infinity | nice -n -20 {program}"
+    # Where Linux shares the cores out by session, it is the session's niceness that counts.
+    script = f"echo -20 > /proc/self/autogroup; sleep infinity | nice -n -20 {program}"
     words = ["ip", "netns", "exec", namespace, "setsid", "--fork", "sh", "-c", script]
     silent: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
     subprocess.run(words, env=os.environ | {"PATH": PATH}, check=False, **silent)
