@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netsim.backends.mpi.backend import CALL, LOOK_EVERY_S
+from netsim.backends.mpi.clocks import FAR_S
 from netsim.backends.mpi.communicator import MpiCommunicator, complete
 from netsim.backends.mpi.large_gossip import sum_in_one_pass
 from netsim.backends.mpi.wire import Wire
@@ -20,8 +21,6 @@ T = TypeVar("T")
 TRIES_IN_STEP, SUMS = 8, 16
 # Larger jobs are measured on a sample of their ranks, so that the time stays bounded.
 MOST_RANKS = 16
-# From this latency on, TCP's windows matter.
-FAR_S = 0.001
 
 Pairs = list[tuple[int, int]]
 """Sources and their targets."""
@@ -60,9 +59,7 @@ class Prober:
         return time.perf_counter()
 
     async def sleep(self, seconds: float) -> None:
-        until = self.now() + seconds
-        while self.now() < until:
-            self._comm.work_or_nap()
+        self._comm.pause(seconds)
 
     def tries(self, action: Callable[[], object], budget_s: float) -> list[float]:
         """The time that the slowest rank takes, in each of as many tries as fit the budget."""

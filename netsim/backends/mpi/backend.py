@@ -28,7 +28,7 @@ from netsim.backends.mpi.communicator import MpiCommunicator, Wait, complete
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
 from netsim.backends.timeline import Timeline
-from netsim.payloads import Array, Payload
+from netsim.payloads import Array, Payload, size_of
 from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
@@ -36,6 +36,10 @@ T = TypeVar("T")
 CALL, MEETING, GREETING = "call to a meeting", "meeting", "greeting"
 # Looking for a call costs some microseconds, which would add to the latency of every message.
 LOOK_EVERY_S = 0.002
+# Reports share their connections with the run. One that fits TCP's first window leaves no trace on them.
+SMALL_REPORT_BYTES = 10_000
+# Linux halves an idle connection's window for each timeout of about 0.3 s.
+CLOSING_WINDOWS_S = 3.0
 
 
 class MpiBackend(Backend):
@@ -69,7 +73,7 @@ class MpiBackend(Backend):
         self._stalls = StallWatch(world.rank, patience_s)
         self._coordinator: Coordinator | None = None
         self._meetings = 0
-        self._in_meeting = False
+        self._in_meeting = self._has_observed = False
         self._next_look = 0.0
         self._records: list[tuple[Timeline, dict[int, int], dict[int, tuple[float, int]]]] = []
 
@@ -116,6 +120,11 @@ class MpiBackend(Backend):
 
         def judge(reports: list[Payload]) -> Payload:
             observation = Observation.merge([read(*report) for report in reports])
+            is_before_the_run = not (self._has_observed or observation.messages_sent)
+            if is_before_the_run and any(self._takes_turns(topic, report) for report in reports):
+                # Or the connections to rank 0 would have a head start on all others.
+                self._observer.pause(CLOSING_WINDOWS_S)
+            self._has_observed = True
             return np.array(observation.time_s), np.array(review(observation))
 
         self._wire.synchronize()
@@ -170,11 +179,26 @@ class MpiBackend(Backend):
         """What rank 0 makes of all ranks' reports. Each topic has its own tag, since a meeting can come in between."""
         observer = self._observer
         if observer.rank != 0:
+            if self._takes_turns(topic, report):
+                observer.send((), 0, topic)
+                complete(observer.recv(0, topic))
             observer.send(report, 0, topic)
             return complete(observer.recv(0, topic))
-        verdict = judge([report, *(complete(observer.recv(rank, topic)) for rank in self._others)])
+        reports = [report, *(complete(observer.recv(rank, topic)) for rank in self._others)]
+        for rank in self._others:
+            if not size_of(reports[rank]):
+                observer.send((), rank, topic)
+                reports[rank] = complete(observer.recv(rank, topic))
+        verdict = judge(reports)
         observer.send(verdict, self._others, topic)
         return verdict
+
+    def _takes_turns(self, topic: str, report: Payload) -> bool:
+        """Sent all at once, reports overflow the queue before rank 0, and far connections stay slow long after a loss.
+
+        A checkpoint does not wait, since a scheduler may be about to end the job.
+        """
+        return self._start.is_far and topic == EVALUATION and size_of(report) > SMALL_REPORT_BYTES
 
     def _while_observing(self, wait: Wait) -> None:
         # Another rank may get here only once this one has taken in its messages.

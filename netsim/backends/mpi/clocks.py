@@ -8,6 +8,8 @@ from netsim.backends.mpi.communicator import MpiCommunicator, complete
 
 PINGS = 3
 PING, START = "ping", "start"
+# From this latency on, TCP's windows matter.
+FAR_S = 0.001
 
 
 class CommonStart:
@@ -26,6 +28,7 @@ class CommonStart:
             delays = np.min([self._round_trips() for _ in range(PINGS)], axis=0) / 2
             comm.send(delays, self._others, START)
         self._lead_s = float(delays.max() - delays[comm.rank])
+        self.is_far = len(comm.sharing_memory) < comm.size and delays.max() > FAR_S
 
     def wait(self) -> None:
         """A barrier that all ranks leave at once."""
@@ -41,9 +44,7 @@ class CommonStart:
 
     def even_out(self) -> None:
         """Call it as rank 0 has sent something small to all the others, or as that arrives."""
-        until = time.perf_counter() + self._lead_s
-        while time.perf_counter() < until:
-            self._comm.work_or_nap()
+        self._comm.pause(self._lead_s)
 
     def _round_trips(self) -> np.ndarray:
         seconds, started = np.zeros(self._comm.size), time.perf_counter()

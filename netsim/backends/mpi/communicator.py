@@ -243,6 +243,12 @@ class MpiCommunicator(Endpoint):
         self.work_or_nap()
         self.while_waiting(self._waiting)
 
+    def pause(self, seconds: float) -> None:
+        """Transfers go on meanwhile."""
+        until = time.perf_counter() + seconds
+        while time.perf_counter() < until:
+            self.work_or_nap()
+
     def work_or_nap(self) -> None:
         if not self.progress() and self._polite:
             self._idle_looks += 1
