@@ -15,7 +15,8 @@ from netsim.units import Seconds
 from runners import plot, predict, sim
 from runners.storage.records import FORMAT_VERSION
 from runners.storage.results import RunFolder, read_weights
-from runners.tasks.supervised.row_model import fit_weights
+from runners.tasks.modules.models import Mlp
+from runners.tasks.modules.weights import load_weights, weights_of
 from tests.formats.make_samples import SAMPLES, extended, outcome, resume_sweep, simulate
 from tests.support import sets, summary_of
 
@@ -177,4 +178,6 @@ def test_first_weights_count_by_the_model_and_not_by_what_lies_beside_it(sample,
 def test_first_weights_may_lack_batch_norms_counters(sample):
     arrays = read_weights(folder := sample("1/runs/table"))
     save_file({name: array for name, array in arrays.items() if "num_batches" not in name}, folder / "old.safetensors")
-    np.testing.assert_equal(fit_weights(folder / "old.safetensors", arrays, new_head=False), (arrays, []))
+    module = Mlp(hidden=[3], batch_norm=True, dropout=0.1).build((8,), 1)
+    assert load_weights(module, folder / "old.safetensors", new_head=False) == []
+    np.testing.assert_equal(weights_of(module), arrays | {"2.num_batches_tracked": 0})

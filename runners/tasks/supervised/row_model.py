@@ -1,7 +1,7 @@
 """A torch module that scores a batch of rows: with one number each, or one a class."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -69,7 +69,7 @@ class RowModel(FlatModule):
 
         def loss(module: nn.Module) -> Tensor:
             scores = self._scores(module, inputs).to(x.dtype)
-            with torch.autocast(self.device.type, enabled=False):
+            with torch.autocast(self.device.type, enabled=False) if self._mixed else nullcontext():
                 return _weighted_sum(scores, slope(scores.detach()))
 
         with seeded(seed, self.device):

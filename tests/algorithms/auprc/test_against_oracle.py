@@ -31,14 +31,12 @@ def make_shards():
 
 
 def make_tasks(scorer, dtype):
-    start = scorer.state()[0].to(dtype), scorer.state()[1]
+    scorer.start = scorer.start[0].to(dtype), scorer.start[1]
     tasks = []
     for rank, (features, labels) in enumerate(make_shards()):
         features = torch.from_numpy(features).to(dtype).numpy()
         inputs = Inputs(features, Preprocessing.model_construct(input_shape=(FEATURES,)), scorer.device)
-        tasks.append(
-            (DoubleTask if dtype == torch.float64 else BinaryShard)(0, rank, inputs, labels, scorer, start, False)
-        )
+        tasks.append((DoubleTask if dtype == torch.float64 else BinaryShard)(0, rank, inputs, labels, scorer, False))
     return tasks
 
 

@@ -148,7 +148,7 @@ def test_the_account_splits_time_and_finds_the_fullest_link():
         await gossip(comm, np.zeros(125_000), 0)
 
     world.run(program)
-    (hub, leaf, _), link, _ = world.account()
+    (hub, leaf, _), link, *_ = world.account()
     # The hub's two messages share its uplink for 2 s, while a leaf's one takes 1 s.
     assert hub.seconds == pytest.approx({"computing": 1, "sending": 2, "waiting": 0.005})
     assert leaf.seconds == pytest.approx({"computing": 1, "sending": 1, "waiting": 1.005})

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from runners.tasks.modules.models import Model
+from runners.tasks.modules.weights import weights_of
 from runners.tasks.supervised.row_model import RowModel
 
 
@@ -21,15 +22,15 @@ class Shared(Model):
 def test_shared_weights_get_torchs_gradient_and_are_still_loaded_after_a_pass(whole_layer):
     model, rows = Shared(whole_layer=whole_layer), torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
     scorer, plain = RowModel(model, (4,), 0, "cpu"), model.build((4,), 1)
-    plain.load_state_dict({name: torch.tensor(array) for name, array in scorer.weights().items()})
+    plain.load_state_dict({name: torch.tensor(array) for name, array in weights_of(scorer.module).items()})
     x, buffers = scorer.state()
     forward = scorer.forward(x, buffers, rows, seed=0)
     gradient = forward.backward(torch.ones(5))
     plain(rows).sum().backward()
     torch.testing.assert_close(gradient, torch.cat([tensor.grad.flatten() for tensor in plain.parameters()]))
-    scorer.load(x - gradient, forward.buffers)
+    scorer.load(x - gradient, forward.buffers, training=False)
     for tensor in plain.parameters():
         tensor.data -= tensor.grad
     torch.testing.assert_close(
-        {name: torch.tensor(array) for name, array in scorer.weights().items()}, plain.state_dict()
+        {name: torch.tensor(array) for name, array in weights_of(scorer.module).items()}, plain.state_dict()
     )
