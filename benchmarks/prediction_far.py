@@ -3,7 +3,7 @@
     sudo .venv/bin/python benchmarks/prediction_far.py [SEED ...] [--queue TIME] [--report]
 
 Each seed draws a network: even for a multiple of 3, and else uneven. It is calibrated once, and then each run is made
-once, as a job of its own, so that its connections are new. That takes about five minutes for each, on a machine that
+once, as a job of its own, so that its connections are new. That takes about eight minutes for each, on a machine that
 should be otherwise idle. The report covers the seeds given, and for the published ones draws figures/prediction.png.
 """
 

@@ -48,7 +48,7 @@ def test_namespaces_and_ranks_go_with_the_script_or_at_its_next_start(number):
 
 
 ON_A_LONG_LINK = """
-import json, time
+import collections, json, time
 import numpy as np
 from netsim import gossip
 from netsim.backends.mpi.launch import join
@@ -57,14 +57,22 @@ from netsim.backends.mpi.backend import MpiBackend
 from netsim.backends.mpi.wire import Wire
 from netsim.topologies import TOPOLOGIES
 
+Report = collections.namedtuple("Report", "rank arrays")
+
+def review(observation):
+    assert [(each.rank, each.arrays[0].sum()) for each in observation.records] == [(0, 0), (1, 180_000)]
+    return True
+
 async def program(comm):
+    # An evaluation before the run must not leave the connection to rank 0 with an open window.
+    backend.observe(comm, Report(comm.rank, (np.full(180_000, comm.rank, np.uint8),)), review)
     times = {"start": time.time(), "rounds": []}
-    if comm.rank == 0:
+    if comm.rank == 1:
         # More than the socket takes at once. It has to move while this rank is outside the library.
-        comm.send(np.zeros(180_000, np.uint8), 1)
+        comm.send(np.zeros(180_000, np.uint8), 0)
         await comm.compute(time.sleep, 1.5, work=0)
     else:
-        await comm.recv(0)
+        await comm.recv(1)
         times["large"] = comm.clock.now()
     for round in range(8):
         await comm.compute(tuple, work=0)
@@ -95,4 +103,4 @@ def test_a_long_link_costs_the_round_trips_that_the_model_says_and_no_more():
     assert 0.1 <= np.median(np.diff(near["rounds"][1::2])) / 2 < 0.15
     model = simulation(protocol="tcp", latency="100 ms", bandwidth="95 Mbit/s")
     model.run(lambda comm: gossip(comm, np.zeros(45_000, np.float32), 0))
-    assert far["large"] == pytest.approx(model.env.now, abs=0.15)
+    assert near["large"] == pytest.approx(model.env.now, abs=0.15)
