@@ -1,5 +1,6 @@
 """Reads a text, or the ids that a tokenizer has made of one."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,8 @@ def _read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
     text = decode(path, data, encoding, notes)
     if "\0" in text or not text:
         raise InputError(f"{path} is empty, or not text; save token ids with np.save, which records their type")
-    return text
+    # Some programs save an accent as a character of its own.
+    return unicodedata.normalize("NFC", text)
 
 
 def _read_ids(path: Path, notes: list[str]) -> np.ndarray:

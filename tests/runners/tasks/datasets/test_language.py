@@ -1,4 +1,5 @@
 import math
+import unicodedata
 
 import numpy as np
 import pytest
@@ -47,8 +48,9 @@ def test_a_text_however_it_is_saved_and_its_ids_give_one_model(tmp_path):
     (tmp_path / "plain.txt").write_text(TEXT, encoding="utf-8")
     (tmp_path / "wide.txt").write_text(TEXT, encoding="utf-16", newline="\r\n")
     (tmp_path / "old.txt").write_text(TEXT, encoding="cp1252")
+    (tmp_path / "apart.txt").write_text(unicodedata.normalize("NFD", TEXT), encoding="utf-8")
     np.save(tmp_path / "ids.npy", IDS.astype(">u2"))
-    sources = [*(tmp_path / name for name in ("plain.txt", "wide.txt", "old.txt", "ids.npy")), IDS]
+    sources = [*(tmp_path / name for name in ("plain.txt", "wide.txt", "old.txt", "apart.txt", "ids.npy")), IDS]
     runs = [train(tmp_path / "r", path=source, validation=0.1).summary for source in sources]
     assert len({(run["model_sha256"], run["metrics"]["val_loss"]) for run in runs}) == 1
 
