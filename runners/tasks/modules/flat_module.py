@@ -171,6 +171,7 @@ class FlatModule:
         for name, tensor in self.parameters.items():
             if is_lazy(tensor) or tensor.layout != torch.strided:
                 problem = "is sparse, or belongs to a lazy layer that is never called; make it dense, or remove it"
+            # A tensor without memory, whether empty or on the meta device, has the address 0.
             elif tensor.data_ptr() and (other := owners.setdefault(tensor.data_ptr(), name)) != name:
                 problem = f"shares its memory with {other}; to tie them, assign the parameter itself and not its .data"
             else:

@@ -69,6 +69,7 @@ class RowModel(FlatModule):
 
         def loss(module: nn.Module) -> Tensor:
             scores = self._scores(module, inputs).to(x.dtype)
+            # Some devices, such as meta, refuse even an autocast that is off.
             with torch.autocast(self.device.type, enabled=False) if self._mixed else nullcontext():
                 return _weighted_sum(scores, slope(scores.detach()))
 
