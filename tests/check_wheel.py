@@ -64,10 +64,11 @@ def shell(prefix, tmp_path, tmp_path_factory):
 def test_it_holds_the_packages_and_the_scenarios_and_nothing_else(wheel):
     sources = {path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
     markers = {Path(package, "py.typed") for package in PACKAGES}
+    tables = {Path("netsim/hardware/world.csv")}
     scenarios = (path.relative_to(ROOT / "scenarios") for path in (ROOT / "scenarios").rglob("*.toml"))
     with zipfile.ZipFile(wheel) as archive:
         held = {Path(name) for name in archive.namelist() if ".dist-info/" not in name}
-    assert held == sources | markers | {"runners/scenario/bundled" / path for path in scenarios}
+    assert held == sources | markers | tables | {"runners/scenario/bundled" / path for path in scenarios}
 
 
 def test_the_checkout_is_out_of_reach(shell, prefix):
@@ -80,7 +81,7 @@ def test_the_checkout_is_out_of_reach(shell, prefix):
 def test_the_simulator_and_mpi_agree_on_a_bundled_scenario_and_its_copy(shell, tmp_path):
     assert "sweeps/topologies" in shell("gossiplab scenarios")
     shell("gossiplab scenarios ring_k8 -o mine.toml")
-    short = sets("steps=5", "topology.nodes=2")
+    short = sets("steps=5", "topology.nodes=2", "network.preset=world")
     shell("gossiplab sim mine.toml --out sim", *short)
     shell("mpirun -n 2 python -m runners.real scenarios/ring_k8.toml --out real", *short)
     assert summary_of(tmp_path / "sim")["model_sha256"] == summary_of(tmp_path / "real")["model_sha256"]

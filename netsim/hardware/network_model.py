@@ -21,13 +21,17 @@ if TYPE_CHECKING:
 
 Spread = Annotated[float, Field(ge=0, lt=1)]
 
-# Round, typical figures, not measurements.
+# Round, typical figures. Those of "world" hold within a region; between regions its table does.
 PRESETS = {
     "datacentre": {"fabric": "racks", "latency": "20 us", "bandwidth": "25 Gbit/s"},
     "lan": {"fabric": "switch", "latency": "200 us", "bandwidth": "1 Gbit/s"},
     "wan": {"fabric": "switch", "latency": "40 ms", "bandwidth": "500 Mbit/s"},
     "home": {"fabric": "switch", "latency": "25 ms", "bandwidth": "100 Mbit/s", "uplink": "20 Mbit/s"},
+    "world": {"fabric": "world", "latency": "0.5 ms", "bandwidth": "5 Gbit/s"},
 }
+# Fabrics that are files of the package. A scenario holds their names, so it loads wherever that is installed.
+BUNDLED_TABLES = {"world": Path(__file__).with_name("world.csv")}
+FABRIC_NAMES = *FABRICS, *BUNDLED_TABLES
 PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink"
 TIME_UNITS, RATE_UNITS = TIME.units, BANDWIDTH.units
 TABLE_KEYS = "times", "latency_column", "latency_unit", "bandwidth_column", "bandwidth_unit", "bandwidth_table"
@@ -52,8 +56,8 @@ class NetworkModel(Options):
     preset: Literal[tuple(PRESETS)] | None = None  # type: ignore[valid-type]
     """A typical network. Other keys override its values."""
     fabric: str | Path = "topology"
-    """Either "topology" (a link for each edge), "switch" (which never limits), "racks", a graph file, or a
-    table of measured pairs."""
+    """Either "topology" (a link for each edge), "switch" (which never limits), "racks", "world" (eight cloud
+    regions), a graph file, or a table of measured pairs."""
     latency: Seconds = TIME.parse("1 ms")
     """The one-way delay of a link. Through a switch or within a rack, from node to node; twice that between racks."""
     bandwidth: BytesPerSecond = BANDWIDTH.parse("1 Gbit/s")
@@ -67,7 +71,7 @@ class NetworkModel(Options):
     oversubscription: PositiveFloat = 4.0
     """For racks: what a full rack's nodes can send together, over what its link to the core carries."""
     sites: list[int | str] | None = Field(None, min_length=1)
-    """For a file: the names or numbers of the sites that the nodes take in turn. All, in order, if left out."""
+    """For a file or "world": the names or numbers of the sites that the nodes take in turn. All if left out."""
     encoding: Encoding | None = None
     """For a text file that is not UTF-8, UTF-16 or UTF-32: its encoding, such as "cp1250". Guessed if left out."""
     times: Literal["one-way", "round-trip"] | None = None
@@ -125,11 +129,11 @@ class NetworkModel(Options):
     @field_validator("fabric", mode="before")
     @classmethod
     def _name_or_path(cls, fabric: object, info: ValidationInfo) -> str | Path:
-        if isinstance(fabric, str) and fabric in FABRICS:
+        if isinstance(fabric, str) and fabric in FABRIC_NAMES:
             return fabric
         path = locate(fabric, info)
         if not path.is_file() and str(fabric).isalpha():
-            mend = f'write preset = "{fabric}"' if fabric in PRESETS else suggest(str(fabric), FABRICS)
+            mend = f'write preset = "{fabric}"' if fabric in PRESETS else suggest(str(fabric), FABRIC_NAMES)
             raise ValueError(f"{fabric!r} is unknown, and no graph file; {mend}")
         return must_exist(path)
 
@@ -141,6 +145,10 @@ class NetworkModel(Options):
                 raise ValueError(f"row {place} has {len(row)} times; give a row and a column for each node")
         return rows
 
+    @property
+    def fabric_file(self) -> Path | None:
+        return self.fabric if isinstance(self.fabric, Path) else BUNDLED_TABLES.get(self.fabric)
+
     def graph(self, mixing: Mixing, seed: int) -> nx.Graph:
         """The physical graph under a topology, with the attributes that `Network` reads.
 
@@ -148,10 +156,10 @@ class NetworkModel(Options):
         graph.graph["loss"] is a `MessageLoss`, if messages can be lost, and graph.graph["tcp"] is a `Tcp` or None.
         """
         layout = Layout(*(getattr(self, key) for key in Layout._fields))
-        if isinstance(self.fabric, Path):
-            graph = self._from_file(self.fabric, layout, mixing)
+        if path := self.fabric_file:
+            graph = self._from_file(path, layout, mixing)
         else:
-            graph = FABRICS[self.fabric](layout, mixing)
+            graph = FABRICS[str(self.fabric)](layout, mixing)
         link_notes = self._describe_missing_values(graph) if graph.graph.get("from_file") else []
         graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings(graph)]
         graph.graph["loss"] = MessageLoss(self.loss, self.loss_timeout, seed) if self.loss else None
@@ -223,6 +231,8 @@ class NetworkModel(Options):
         preset = PRESETS.get(str(self.preset), {})
         if changed := [f"{key} = {written[key]}" for key, value in preset.items() if written[key] != value]:
             notes.append(f"the {self.preset} preset is overridden by {', '.join(changed)}")
+            if self.fabric in BUNDLED_TABLES:
+                notes.append("network.latency and bandwidth hold only within a region; network.uplink slows all links")
         if self.uplink_spread and self.uplink is None and self.downlink is None:
             notes.append("network.uplink_spread does nothing without an uplink or a downlink")
         if self.pair_latency and (self.latency_spread or self.node_latency):
@@ -230,8 +240,8 @@ class NetworkModel(Options):
         if self.protocol == "ideal":
             changed = [key for key in Tcp._fields if getattr(self, key) != type(self).model_fields[key].default]
             notes += [f'network.{key} does nothing unless network.protocol = "tcp"' for key in changed]
-        if self.sites and not isinstance(self.fabric, Path):
-            notes.append("network.sites does nothing unless the fabric is a file")
+        if self.sites and not self.fabric_file:
+            notes.append('network.sites does nothing unless the fabric is a file or "world"')
         if not graph.is_directed():
             given = [key for key in TABLE_KEYS if getattr(self, key)]
             notes += [f"network.{key} does nothing unless the fabric is a table of pairs" for key in given]

@@ -17,6 +17,7 @@ from netsim import Communicator
 from netsim.backends.simulated import Simulation
 from netsim.collectives import GOSSIP
 from netsim.hardware.compute_model import Processor
+from netsim.hardware.network_model import BUNDLED_TABLES
 from netsim.seeding import random_stream
 from netsim.topologies import TOPOLOGIES, Topology
 from netsim.topologies.from_files import FromFile, GraphFromFile
@@ -103,7 +104,7 @@ class TopologyStudy:
         network = self._scenario.network.model_dump(mode="json", exclude_none=True)
         fabric = "a link for each edge" if network["fabric"] == "topology" else Path(network["fabric"]).name
         limits = [f"{key} {network[key]}" for key in ("uplink", "downlink") if key in network]
-        preset = f"{network['preset']}: " if "preset" in network else ""
+        preset = f"{network['preset']}: " if network.get("preset") not in (None, fabric) else ""
         links = [network["latency"], network["bandwidth"]]
         if "pair_latency" in network:
             links[0] = "a latency for each pair"
@@ -112,6 +113,8 @@ class TopologyStudy:
         is_own_fabric = network["fabric"] == "topology" and isinstance(self._scenario.topology, GraphFromFile)
         if is_own_fabric or isinstance(self._scenario.network.fabric, Path):
             links = [f"{' and '.join(links)} unless the file says otherwise"]
+        elif network["fabric"] in BUNDLED_TABLES:
+            links = [f"{' and '.join(links)} within a region"]
         return {
             "nodes": f"{self._scenario.topology.nodes:,}",
             "network": preset + ", ".join([fabric, *links, *limits]),

@@ -1,5 +1,6 @@
 import csv
 import itertools
+import tomllib
 
 import pandas as pd
 import pytest
@@ -133,6 +134,45 @@ def test_published_tables_give_each_of_their_pairs(shared, name, column, keys):
     for row, (source, target) in zip(rows, ends, strict=True):
         expected = {"latency": float(row[column]) / 2000, "bandwidth": float(row["gbit_per_s"]) * 1e9 / 8}
         assert graph.edges[sites.index(source), sites.index(target)] == pytest.approx(expected)
+
+
+WORLD = {
+    "Virginia": "us-east-1",
+    "Frankfurt": "eu-central-1",
+    "Tokyo": "ap-northeast-1",
+    "Oregon": "us-west-2",
+    "Mumbai": "ap-south-1",
+    "Sao Paulo": "sa-east-1",
+    "Sydney": "ap-southeast-2",
+    "Cape Town": "af-south-1",
+}
+
+
+def test_the_world_preset_rounds_what_was_measured(shared):
+    measured = pd.read_csv(shared("data/networks/skyplane_regions.csv"), index_col=["source", "target"])
+    graph = NetworkModel(preset="world").graph(mixing_of("ring", 8), seed=0)
+    assert graph.number_of_edges() == 56
+    for source, target, link in graph.edges(data=True):
+        a, b = (f"aws:{WORLD[graph.nodes[node]['name']]}" for node in (source, target))
+        both_ways = measured.loc[[(a, b), (b, a)]].mean()
+        assert link["latency"] * 2000 == pytest.approx(both_ways["rtt_avg_ms"], abs=2.5)
+        assert link["bandwidth"] * 8e-9 == pytest.approx(both_ways["gbit_per_s"], abs=0.05)
+
+
+def test_nodes_take_the_worlds_regions_in_turn_or_by_name():
+    graph = NetworkModel(preset="world").graph(mixing_of("ring", 10), seed=0)
+    assert [name for _, name in graph.nodes(data="name")] == [*WORLD, "Virginia", "Frankfurt"]
+    chosen = {"preset": "world", "sites": ["Sydney", "Cape Town"]}
+    assert seconds_to_send([(0, 1)], 3, **chosen) == pytest.approx(0.405 / 2 + 8e6 / 1.1e9)
+    assert seconds_to_send([(0, 2)], 3, **chosen) == pytest.approx(0.0005 + 8e6 / 5e9)
+    with pytest.raises(InputError, match="did you mean 'Tokyo'"):
+        NetworkModel(preset="world", sites=["Tokio"]).graph(mixing_of("ring", 3), seed=0)
+
+
+def test_a_run_on_the_world_preset_stores_no_path(tmp_path):
+    run = gossiplab.run("consensus", network="world", steps=2, out=tmp_path / "run")
+    stored = tomllib.loads((run.path / "scenario.toml").read_text())["network"]
+    assert (stored["preset"], stored["fabric"]) == ("world", "world")
 
 
 def test_the_topology_command_times_a_round_by_its_slowest_pair(file, tmp_path, capsys):
