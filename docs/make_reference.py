@@ -21,7 +21,7 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.topologies import Topology
 from runners.scenario.schema import MENUS, TABLES, Scenario
-from runners.studies.outcomes import Target
+from runners.studies.outcomes import Criterion, Target
 from runners.tasks.modules.models import Model, UserModel
 from runners.tasks.registry import TASKS
 
@@ -123,6 +123,8 @@ def sections() -> Iterator[str]:
     yield from menu("compression", MENUS["compression"].choices)
     yield "## [target], in a sweep"
     yield from table(Target)
+    yield "## [tune], in a sweep"
+    yield from table(Criterion)
 
 
 def render() -> str:

@@ -75,6 +75,7 @@ def sweep(
     /,
     *,
     over: Mapping[str, Iterable[Any]] | None = None,
+    tune: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     jobs: int | None = None,
     resume: bool = False,
@@ -83,7 +84,8 @@ def sweep(
 ) -> pd.DataFrame:
     """Simulate every combination of the lists in `over`, which holds the keys of a [sweep] table.
 
-    Returns sweep.csv. Its `folder` column holds the paths of the runs, and `attrs["folder"]` that of the sweep.
+    `tune` holds those of a [tune] table. Returns sweep.csv, so `table[table.chosen]` has the chosen runs. Its `folder`
+    column holds the paths of the runs, and `attrs["folder"]` that of the sweep.
     """
     import pandas as pd
 
@@ -94,9 +96,12 @@ def sweep(
     folder = None if out is None else Path(out)
     translator = Translator((folder or RESULTS) / "inputs")
     overrides = translator.overrides(settings)
-    for key, values in (over or {}).items():
-        listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        overrides.append(Override(("sweep", key), [translator.translate(key, v) for v in values] if listed else values))
+    for name, lists in ("sweep", over), ("tune", tune):
+        for key, values in (lists or {}).items():
+            listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+            overrides.append(
+                Override((name, key), [translator.translate(key, v) for v in values] if listed else values)
+            )
     save_files(translator.files)
     with keeping_threads():
         _, folder = run_sweep(find_scenario(os.fspath(scenario)), overrides, folder, jobs, resume, device)
@@ -114,6 +119,7 @@ def plot(
     y: str | None = None,
     by: str | Iterable[str] = (),
     where: Mapping[str, Any] | None = None,
+    all_candidates: bool = False,
 ) -> list[Path]:
     """Draw runs or one sweep, as `gossiplab plot` does. `where` has a value or a list for a key. Returns the files."""
     from runners.plot import plot_folders
@@ -128,9 +134,8 @@ def plot(
         for value in (values if isinstance(values, list) else [values])
     ]
     keys = [by] if isinstance(by, str) else list(by)
-    return list(
-        plot_folders(list(map(Path, folders)), None if output is None else Path(output), x, y, keys, conditions)
-    )
+    path = None if output is None else Path(output)
+    return list(plot_folders(list(map(Path, folders)), path, x, y, keys, conditions, all_candidates))
 
 
 def compare(simulated: PathLike, real: PathLike, /, *, output: PathLike | None = None) -> Verdict:

@@ -9,6 +9,7 @@ from runners.cli.command import SUCCESS, add_output_option, command, new_parser
 from runners.storage.destination import new_folder
 from runners.storage.results import RUN_FILES
 from runners.storage.saving import PICTURES, save_text, writing
+from runners.studies.outcomes import NOT_SET
 from runners.studies.study import Study, load_study
 from runners.studies.tables import as_latex, as_markdown, results_table
 
@@ -31,15 +32,22 @@ def main(argv: list[str] | None) -> int:
     parser.add_argument(
         "--where", action="append", default=[], metavar="KEY=VALUE", help="only these runs; repeat it for more values"
     )
+    parser.add_argument("--all", action="store_true", help="of a tuned sweep, every candidate and not only the chosen")
     args = parser.parse_args(argv)
 
-    for path in plot_folders(args.folders, args.output, args.x, args.y, args.by, args.where):
+    for path in plot_folders(args.folders, args.output, args.x, args.y, args.by, args.where, args.all):
         print(path, flush=True)
     return SUCCESS
 
 
 def plot_folders(
-    folders: list[Path], output: Path | None, x: str | None, y: str | None, by: list[str], where: list[str]
+    folders: list[Path],
+    output: Path | None,
+    x: str | None,
+    y: str | None,
+    by: list[str],
+    where: list[str],
+    all_candidates: bool,
 ) -> Iterator[Path]:
     """Yields each file as it has been written."""
     suffix = output.suffix.lower() if output and not output.is_dir() else ""
@@ -47,10 +55,17 @@ def plot_folders(
         raise InputError(f"-o {output}: end it in {', '.join([*PICTURES, *TABLES, REPORT])}, or name a folder")
     if output and suffix and output.name in RUN_FILES and (output.parent / RUN_FILES[0]).exists():
         raise InputError(f"-o {output} would overwrite a run's own file; choose another name")
-    study = _select(load_study(folders), where)
+    study = load_study(folders)
+    wanted = _conditions(study, where)
+    by = [study.key(name, "--by") for names in by for name in names.split(",")]
+    along = [study.key(name, option) for name, option in [(x, "--x"), (y, "--y")] if name and _is_tuned(study, name)]
+    if all_candidates and study.tuning is None:
+        raise InputError(f"--all: {folders[0]} is no sweep with a [tune] table, so all its runs are shown; remove it")
+    study = study if all_candidates else study.chosen(compared=[*wanted, *by, *along])
+    for key, labels in ({key: [each for each in study.axes[key] if each != NOT_SET] for key in along} | wanted).items():
+        study = study.where(key, labels)
     if not study.summaries:
         raise InputError(f"{folders[0]} holds no finished run to plot")
-    by = [study.key(name, "--by") for names in by for name in names.split(",")]
     charts = []
     if suffix not in TABLES:
         # A table alone does not wait for matplotlib.
@@ -77,16 +92,18 @@ def plot_folders(
         yield path
 
 
-def _select(study: Study, conditions: list[str]) -> Study:
+def _is_tuned(study: Study, name: str) -> bool:
+    return study.tuning is not None and any(name in (key, *key.split(".")) for key in study.tuning.keys)
+
+
+def _conditions(study: Study, conditions: list[str]) -> dict[str, list[str]]:
     wanted: dict[str, list[str]] = {}
     for condition in conditions:
         name, equals, label = condition.partition("=")
         if not equals:
             raise InputError(f"--where {condition}: expected KEY=VALUE, such as topology.kind=ring")
         wanted.setdefault(study.key(name.strip(), "--where"), []).append(label.strip())
-    for key, labels in wanted.items():
-        study = study.where(key, labels)
-    return study
+    return wanted
 
 
 if __name__ == "__main__":

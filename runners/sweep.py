@@ -1,4 +1,4 @@
-"""Simulate every combination of the lists in a scenario's [sweep] table, in parallel."""
+"""Simulate every combination of the lists in a scenario's [sweep] and [tune] tables, in parallel."""
 
 import sys
 import time
@@ -14,6 +14,7 @@ from runners.common.formatting import setting_label
 from runners.scenario.files import Override, find_scenario
 from runners.scenario.profile import profile_warnings
 from runners.storage.destination import new_folder
+from runners.studies.outcomes import NOT_SET
 from runners.sweeps.definition import Sweep, load_sweep
 from runners.sweeps.folder import SweepFolder, find_folder
 from runners.tasks.devices import gpu_count
@@ -63,9 +64,7 @@ def run_sweep(
     from runners.sweeps.jobs import check_points
 
     on_gpu = check_points(sweep, device)
-    console.show_rows(
-        {**{key: ", ".join(labels) for key, labels in sweep.axes.items()}, "runs": f"{len(sweep.points):,}"}
-    )
+    console.show_rows(_plan(sweep))
     warnings = dict.fromkeys(warning for point in sweep.points for warning in profile_warnings(point.scenario))
     console.show_remarks(warnings=list(warnings)[:MOST_WARNINGS])
     if dry_run:
@@ -79,16 +78,28 @@ def run_sweep(
             rows = folder.write_index()
     statuses = Counter(row["status"] for row in rows)
     replayed = sum(bool(row.get("replayed_from")) for row in rows)
-    print(as_text(results_table(load_study([folder.path]))))
+    study = load_study([folder.path]).chosen()
+    print(as_text(results_table(study)))
+    console.show_remarks(warnings=study.warnings)
     console.show_rows(
         {
             "runs": ", ".join(f"{count} {status}" for status, count in statuses.items())
             + (f"; {replayed} timed by replaying a tape" if replayed else ""),
             "results": str(folder.path),
-            "figures": f"gossiplab plot {folder.path}",
+            "figures": f"gossiplab plot {folder.path}" + " (--all shows every candidate)" * bool(sweep.tuning),
         }
     )
-    return SUCCESS if statuses["finished"] == len(rows) else FAILURE, folder.path
+    # A candidate that diverges has only lost, but one that fails has not been judged.
+    sound = all(run.outcome.status == "finished" and run.outcome.details.get("chosen") != "false" for run in study.runs)
+    return SUCCESS if sound and statuses.keys() <= {"finished", "diverged"} else FAILURE, folder.path
+
+
+def _plan(sweep: Sweep) -> dict[str, str]:
+    rows = {key: ", ".join(label for label in labels if label != NOT_SET) for key, labels in sweep.axes.items()}
+    if sweep.tuning is not None:
+        for key in sweep.tuning.keys:
+            rows[key] += f" (tuned on {sweep.tuning.metric}{', where it applies' * (NOT_SET in sweep.axes[key])})"
+    return rows | {"runs": f"{len(sweep.points):,}"}
 
 
 def _run(sweep: Sweep, folder: SweepFolder, jobs: int, device: str) -> None:

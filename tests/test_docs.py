@@ -103,7 +103,9 @@ def test_the_toml_examples_load(page, tmp_path, monkeypatch):
             if key.endswith("path"):
                 Path(value).touch()
         Path("example.toml").write_text(example, encoding="utf-8")
-        (load_sweep if "sweep" in document else load_scenario)(tmp_path / "example.toml", CONTEXT.get(page.name, ()))
+        (load_sweep if {"sweep", "tune"} & document.keys() else load_scenario)(
+            tmp_path / "example.toml", CONTEXT.get(page.name, ())
+        )
 
 
 @pytest.mark.parametrize("name", bundled_names())

@@ -21,6 +21,7 @@ from runners.plotting.comparisons import (
 )
 from runners.plotting.run_figures import COST_COLUMNS
 from runners.plotting.style import COLOURS
+from runners.studies.outcomes import NOT_SET
 from runners.studies.study import NODES, TASK, Study
 
 COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
@@ -163,7 +164,11 @@ def _narrow(
 
 
 def _hold(study: Study, key: str) -> Study:
-    return study.where(key, [study.axes[key][len(study.axes[key]) // 2]])
+    """Settings to which a tuned key does not apply stay."""
+    lacking = [NOT_SET] if study.tuning and NOT_SET in study.axes[key] else []
+    labels = [label for label in study.axes[key] if label not in lacking]
+    middle = labels[len(labels) // 2]
+    return replace(study.where(key, [middle, *lacking]), fixed=study.fixed | {key: middle})
 
 
 def _has_curves(study: Study) -> bool:

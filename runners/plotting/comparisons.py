@@ -15,7 +15,7 @@ from matplotlib.patches import Patch, Rectangle
 from runners.plotting.run_figures import cost_label
 from runners.plotting.style import COLOURS, LINE_INCHES, Frame, frame, legend_entry, looks, plain, use_log_scale
 from runners.studies.outcomes import COSTS_TO_TARGET
-from runners.studies.study import NODES, Group, Study
+from runners.studies.study import NODES, Group, Study, chosen_values
 
 # Where the runs' costs differ by more than this factor, a linear axis would hide the cheap ones.
 WIDEST_LINEAR_COST = 4
@@ -40,7 +40,8 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
             for group, look in zip(groups, looks(groups, keys), strict=True):
                 del look["marker"]
                 ends += _draw_group(panel, study, group, cost, metric, look)
-                if entry := legend_entry(group.name(keys), group.trouble(), "zero" * _is_zero(study, group, metric)):
+                remarks = chosen_values([group]), group.trouble(), "zero" * _is_zero(study, group, metric)
+                if entry := legend_entry(group.name(keys), *remarks):
                     drawn.legend[entry] = Line2D([], [], **look)
             panel.set_xlabel(cost_label(cost, backends))
             spent = [end for end in ends if end > 0]
@@ -119,7 +120,7 @@ def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None
     """Each setting on a line of its own, the best on top."""
     sign = -1 if study.definitions[number].direction == "max" else 1
     groups = sorted(study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(group, number)[0], nan=np.inf))
-    names = [textwrap.fill(group.name(keys), NAME_CHARACTERS) for group in groups]
+    names = [textwrap.fill(legend_entry(group.name(keys), chosen_values([group])), NAME_CHARACTERS) for group in groups]
     row_inches = LINE_INCHES * (0.4 + 0.8 * max(name.count("\n") + 1 for name in names))
     with frame(path, _title(study, number), study, height=0.6 + row_inches * len(groups)) as drawn:
         (panel,) = drawn.axes
@@ -142,7 +143,9 @@ def draw_against_number(path: Path, study: Study, x: str, number: str, keys: lis
         for group, look in zip(groups, looks(groups, keys), strict=True):
             look = look | {"linestyle": "", "markersize": 5}
             _draw_points(panel, [_spread(group, x)[0]], [group], number, look)
-            drawn.legend[legend_entry(group.name(keys), _remarks(group, number))] = Line2D([], [], **look)
+            drawn.legend[legend_entry(group.name(keys), chosen_values([group]), _remarks(group, number))] = Line2D(
+                [], [], **look
+            )
         panel.set(
             xlabel=plain(study.label_of(x)) + " (over a period, if the graph varies)" * (x == "spectral_gap"),
             ylabel=plain(study.label_of(number)),
@@ -163,8 +166,8 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
         for (name, groups), look in zip(lines.items(), looks([line[0] for line in lines.values()], keys), strict=True):
             look = look | {"markersize": 4}
             _draw_points(panel, [positions[group.labels[x]] for group in groups], groups, number, look)
-            if name:
-                drawn.legend[name] = Line2D([], [], **look)
+            if entry := legend_entry(name, chosen_values(groups)):
+                drawn.legend[entry] = Line2D([], [], **look)
         if any(np.isnan(group.values(number)).any() for group in study.groups(keys)):
             drawn.legend["not every seed has a result; on the edge, none has"] = Line2D(
                 [], [], color="k", marker="o", **HOLLOW
@@ -230,10 +233,15 @@ def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -
     undecided = {
         (run.labels[x], run.labels[y]): UNDECIDED for run in study.runs if run.outcome.status in ("failed", "not run")
     }
-    for group in study.groups(keys):
+
+    def name_of(group: Group) -> str:
+        return group.name(keys) or "time"
+
+    groups = study.groups(keys)
+    for group in groups:
         # A setting that fell short with any seed has a mean of NaN, and cannot win.
         if not np.isnan(mean := group.values(number).mean()):
-            times[group.labels[x], group.labels[y]][group.name(keys) or "time"] = mean
+            times[group.labels[x], group.labels[y]][name_of(group)] = mean
     winners = {cell: min(field, key=field.__getitem__, default=NOBODY) for cell, field in times.items()} | undecided
     names = [name for name in dict.fromkeys(winners.values()) if name not in (NOBODY, UNDECIDED)]
     fills: dict[str, dict[str, Any]] = {
@@ -253,7 +261,11 @@ def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -
             panel.add_patch(Rectangle((centre[0] - 0.5, centre[1] - 0.5), 1, 1, edgecolor="white", **fills[winner]))
             if winner in names and max(len(columns), len(rows) - 4) <= MOST_LABELLED_COLUMNS:
                 panel.text(*centre, f"{times[column, row][winner]:.3g} s", ha="center", va="center", size="small")
-        drawn.legend |= {name: Patch(edgecolor="white", **fills[name]) for name in dict.fromkeys(winners.values())}
+        for name in dict.fromkeys(winners.values()):
+            won = [each for each in groups if winners[each.labels[x], each.labels[y]] == name == name_of(each)]
+            drawn.legend[legend_entry(name, chosen_values(won) if won else "")] = Patch(
+                edgecolor="white", **fills[name]
+            )
         slanted: dict[str, Any] = (
             {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len("".join(columns)) > 30 else {}
         )

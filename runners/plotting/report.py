@@ -27,7 +27,7 @@ def render_report(study: Study, charts: list[Chart]) -> str:
     facts = {key: ", ".join(labels) for key, labels in study.axes.items()} | {"runs": str(len(study.runs))}
     if study.target is not None:
         facts["target"] = study.goal
-    remarks = [
+    remarks = [*study.warnings] + [
         f"{describe(run.labels)} failed: {error}" for run in study.runs if (error := run.outcome.details["error"])
     ]
     for kind in "warnings", "notes", "network_notes":

@@ -84,7 +84,7 @@ def frame(
 ) -> Iterator[Frame]:
     width = COLUMN_INCHES if panels == 1 else PAGE_INCHES
     characters = int(width * CHARACTERS_AN_INCH)
-    lines = [line for text in (title, describe(study.fixed)) for line in textwrap.wrap(text, characters)]
+    lines = [line for text in (title, describe(study.fixed), *study.notes) for line in textwrap.wrap(text, characters)]
     with matplotlib.rc_context(PAPER_STYLE):  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
         drawn = Frame(list(figure.subplots(1, panels, sharey=True, squeeze=False)[0]))

@@ -21,6 +21,12 @@ from runners.tasks.registry import TASKS, tasks_with_key
 T = TypeVar("T", bound=Options)
 
 
+class UnknownKeyError(InputError):
+    """A key that the scenario's method, graph or task does not have."""
+
+    key = ""
+
+
 def load_scenario(
     path: Path, overrides: Sequence[Override | str] = (), nodes: int | None = None, planned_steps: int | None = None
 ) -> Scenario:
@@ -49,10 +55,10 @@ class Draft:
                     override.apply(self._document, path)
 
     def check(self, nodes: int | None = None, planned_steps: int | None = None) -> Scenario:
-        if "sweep" in self._document:
+        if lists := [name for name in ("sweep", "tune") if name in self._document]:
             raise InputError(
-                f"{self._path} has a [sweep] table: run it with `gossiplab sweep`, "
-                "or add `--set sweep=` for one run without it"
+                f"{self._path} has a [{lists[0]}] table: run it with `gossiplab sweep`, "
+                f"or add `{' '.join(f'--set {name}=' for name in lists)}` for one run without it"
             )
         if MACHINE in self._document:
             raise InputError(f"{self._path} is a profile; name a scenario, and add --set profile={self._path}")
@@ -129,7 +135,12 @@ class Draft:
             folders = {key: self._folders((*table, key)) for key in values}
             return options.model_validate(values, context={**folders, MAY_BE_GONE: self._predicting})
         except ValidationError as error:
-            raise self._error(*explain(error, options, table)) from None
+            key, message = explain(error, options, table)
+            failure = self._error(key, message)
+            if key[len(table) :] and key[-1] not in options.model_fields:
+                failure = UnknownKeyError(str(failure))
+                failure.key = ".".join(key)
+            raise failure from None
 
     def _folders(self, key: Key) -> list[Path]:
         """Where a relative path starts. One typed on the command line is looked for in the shell's folder first."""

@@ -15,6 +15,9 @@ from runners.tasks.base import TaskDefinition
 from runners.tasks.registry import metrics_of, task_of
 
 INDEX, TABLE = "sweep.json", "sweep.csv"
+SEED = "seed"
+NOT_SET = "-"
+"""The label of a key that a run does not have."""
 SUMMARY_NUMBERS = "nodes", "spectral_gap", "steps", "time_s", "bytes_sent", "messages_sent"
 COSTS_TO_TARGET = "steps_to_target", "time_s_to_target", "bytes_to_target"
 
@@ -41,6 +44,20 @@ class Target(Options):
         return dict(zip(COSTS_TO_TARGET, (int(step), float(seconds), int(sent)), strict=True))
 
 
+class Criterion(Options):
+    """What chooses among the values of the tuned keys. All other keys of the table are dotted keys with lists."""
+
+    metric: str
+    """The metric whose final value, as a mean over seeds, decides. It is usually one such as `val_loss`."""
+    allow_test: bool = False
+    """Accept a metric of the test data, although the chosen runs' test results are then too good."""
+
+
+class Tuning(Record):
+    metric: str
+    keys: list[str]
+
+
 class Entry(Record):
     folder: Annotated[str, Field(pattern=r"^[\w-][\w.-]*$", max_length=255)]
     labels: dict[str, str]
@@ -51,10 +68,13 @@ class Index(Record):
     axes: dict[str, list[str]]
     target: Target | None
     runs: list[Entry]
+    tune: Tuning | None = None
 
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
         axes = {key: set(labels) for key, labels in self.axes.items()}
+        if self.tune and not axes.keys() >= set(self.tune.keys):
+            raise ValueError("a tuned key is no axis")
         for run in self.runs:
             if run.labels.keys() != axes.keys() or any(label not in axes[key] for key, label in run.labels.items()):
                 raise ValueError("a run is no point of the axes")
@@ -77,6 +97,14 @@ class RunOutcome:
     table: dict[str, np.ndarray] = field(default_factory=dict)
     metrics: Metrics = field(default_factory=Metrics)
     task: type[TaskDefinition] = TaskDefinition
+
+
+@dataclass(frozen=True)
+class LabelledRun:
+    labels: dict[str, str]
+    outcome: RunOutcome
+    tuned: dict[str, str] = field(default_factory=dict)
+    """The values that were chosen for its setting, once its rivals have been left out."""
 
 
 def outcome_of(folder: RunFolder, error: str | None, target: Target | None) -> RunOutcome:

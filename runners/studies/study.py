@@ -1,7 +1,8 @@
 """Runs to compare, read from their folders, and the settings in which they differ."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,18 +17,23 @@ from runners.common.formatting import setting_label
 from runners.common.metrics import Metrics
 from runners.common.user_code import short_name
 from runners.storage.results import RunFolder
-from runners.studies.outcomes import COSTS_TO_TARGET, INDEX, Index, RunOutcome, Target, outcome_of
+from runners.studies.outcomes import (
+    COSTS_TO_TARGET,
+    INDEX,
+    NOT_SET,
+    SEED,
+    Index,
+    LabelledRun,
+    Target,
+    Tuning,
+    outcome_of,
+)
+from runners.studies.tuning import mark_chosen, rank_candidates
 
-SEED, NODES, TASK = "seed", "topology.nodes", "task"
-NOT_SET = "-"
+NODES, TASK = "topology.nodes", "task"
+MOST_SETTINGS_NAMED = 4
 # Values of these keys speak for themselves in a legend.
 SELF_EXPLAINING = (TASK, "algorithm", "topology", "model", "data", "backend", "run", "name", "kind", "preset")
-
-
-@dataclass(frozen=True)
-class LabelledRun:
-    labels: dict[str, str]
-    outcome: RunOutcome
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class Study:
     target: Target | None
     fixed: dict[str, str]
     """Keys that vary in the folders, of which only one value was kept."""
+    tuning: Tuning | None = None
+    warnings: Sequence[str] = ()
 
     @property
     def factors(self) -> list[str]:
@@ -76,6 +84,19 @@ class Study:
     def numbers(self) -> list[str]:
         found = [name for run in self.runs for name in run.outcome.numbers]
         return list(dict.fromkeys([*found, *(COSTS_TO_TARGET if self.target else ())]))
+
+    @property
+    def tuned_keys(self) -> list[str]:
+        """Those whose values have been chosen."""
+        return list(self.runs[0].tuned)
+
+    @property
+    def notes(self) -> list[str]:
+        """What every figure and table of these runs must say."""
+        if self.tuning is None or not self.tuned_keys:
+            return []
+        names = ", ".join(key.rpartition(".")[2] for key in self.tuned_keys)
+        return [f"Tuned on {self.definitions[self.tuning.metric].label}: {names}."]
 
     @property
     def summaries(self) -> list[dict[str, Any]]:
@@ -98,9 +119,10 @@ class Study:
 
     @property
     def headlines(self) -> list[str]:
-        """The target's metric, or else the first of each task."""
+        """The target's metric, or else the first of each task; and the one that tuning goes by."""
         firsts = (name for summary in self.summaries for name in list(summary["metrics"])[:1])
-        return self.metrics[:1] if self.target else list(dict.fromkeys(firsts))
+        deciding = [self.tuning.metric] if self.tuning else []
+        return list(dict.fromkeys([*(self.metrics[:1] if self.target else firsts), *deciding]))
 
     def label_of(self, number: str) -> str:
         return self.definitions[number].axis_label
@@ -116,10 +138,7 @@ class Study:
 
     def positions(self, key: str) -> dict[str, float] | None:
         """The number that each value of the key stands for, if all are numbers or quantities of one kind."""
-        for parse in float, TIME.parse, BANDWIDTH.parse, SPEED.parse:
-            with suppress(ValueError):
-                return {label: float(parse(label)) for label in self.axes[key]}
-        return None
+        return _positions(self.axes[key])
 
     def in_order(self, key: str) -> list[str]:
         positions = self.positions(key)
@@ -143,8 +162,55 @@ class Study:
         fixed = self.fixed | ({key: labels[0]} if len(labels) == 1 < len(self.axes[key]) else {})
         return replace(self, axes=_axes_of(runs, self.axes), runs=runs, fixed=fixed)
 
+    def chosen(self, compared: Collection[str] = ()) -> "Study":
+        """Only the best candidate of each setting. Tuned keys that are `compared` count as swept ones."""
+        if self.tuning is None or not (keys := [key for key in self.tuning.keys if key not in compared]):
+            return self
+        runs, troubles = [], defaultdict(list)
+        for candidates in rank_candidates(self.runs, self.tuning.metric, keys):
+            best = candidates[0]
+            setting = {key: label for key, label in best.runs[0].labels.items() if key not in keys}
+            # A setting without any result stays in sight, by its first candidate.
+            tuned = best.values if best.scores else dict.fromkeys(keys, NOT_SET)
+            for run in best.runs:
+                runs.append(LabelledRun({key: run.labels[key] for key in setting}, run.outcome, tuned))
+            equals = [each.values for each in candidates if each.rank == best.rank]
+            found = [self._edge(key, best.values[key]) for key in keys if len({each[key] for each in equals}) == 1]
+            for trouble in filter(None, found) if best.scores else [f"no run has a {self.tuning.metric} to choose by"]:
+                troubles[trouble].append(describe({key: setting[key] for key in setting if key in self.factors}))
+        warnings = [trouble + _for_settings(names) for trouble, names in troubles.items()]
+        axes = {key: labels for key, labels in self.axes.items() if key not in keys}
+        return replace(self, axes=axes, runs=runs, warnings=warnings)
+
+    def _edge(self, key: str, label: str) -> str:
+        """Nothing lies below zero, so that is no edge."""
+        positions = _positions([each for each in self.axes[key] if each != NOT_SET]) or {}
+        if len(positions) < 2 or not positions.get(label):
+            return ""
+        side = {min(positions.values()): "smaller", max(positions.values()): "larger"}.get(positions[label])
+        return f"the best {key}, {label}, is at the edge of its list; add a {side} value and --resume" if side else ""
+
     def _keys_called(self, name: str) -> list[str]:
         return [name] if name in self.axes else [key for key in self.axes if name in key.split(".")]
+
+
+def _positions(labels: list[str]) -> dict[str, float] | None:
+    for parse in float, TIME.parse, BANDWIDTH.parse, SPEED.parse:
+        with suppress(ValueError):
+            return {label: float(parse(label)) for label in labels}
+    return None
+
+
+def _for_settings(names: list[str]) -> str:
+    more = [f"and {len(names) - MOST_SETTINGS_NAMED:,} more"] * (len(names) > MOST_SETTINGS_NAMED)
+    return f" (for {'; '.join(names[:MOST_SETTINGS_NAMED] + more)})" if any(names) else ""
+
+
+def chosen_values(groups: Iterable[Group]) -> str:
+    """Such as "lr 0.1", or "lr 0.1 / 0.3" where the groups differ."""
+    tuned = [group.runs[0].tuned for group in groups]
+    labels = {key: dict.fromkeys(each[key] for each in tuned if each[key] != NOT_SET) for key in tuned[0]}
+    return describe({key: " / ".join(found) or NOT_SET for key, found in labels.items()})
 
 
 def describe(labels: dict[str, str]) -> str:
@@ -175,7 +241,8 @@ def _load_sweep(folder: Path) -> Study:
         LabelledRun(run.labels, outcome_of(RunFolder(folder / run.folder), run.error, index.target))
         for run in index.runs
     ]
-    return Study(folder.resolve().name, index.axes, runs, index.target, {})
+    mark_chosen(runs, index.tune)
+    return Study(folder.resolve().name, index.axes, runs, index.target, {}, index.tune)
 
 
 def _load_runs(paths: list[Path]) -> Study:

@@ -33,10 +33,17 @@ def results_table(study: Study) -> ResultsTable:
     graphs_differ = len({summary["spectral_gap"] for summary in study.summaries}) > 1
     costs = COSTS_TO_TARGET if study.target else ("time_s", "bytes_sent")
     numbers = [*["spectral_gap"] * graphs_differ, *study.headlines, *costs]
-    header = [*study.factors, *map(study.label_of, numbers)]
+    keys = [*study.factors, *study.tuned_keys]
+    header = [*keys, *map(study.label_of, numbers)]
     rows = [
-        [*group.labels.values(), *(_cell(group, each, study.definitions[each]) for each in numbers)] for group in groups
+        [*group.labels.values(), *group.runs[0].tuned.values()]
+        + [_cell(group, each, study.definitions[each]) for each in numbers]
+        for group in groups
     ]
+    if set(study.tuning.keys if study.tuning else ()) & set(study.factors):
+        header.append("chosen")
+        for row, group in zip(rows, groups, strict=True):
+            row.append("yes" * (group.runs[0].outcome.details["chosen"] == "true"))
     if any(group.trouble() for group in groups):
         header.append("runs")
         for row, group in zip(rows, groups, strict=True):
@@ -44,7 +51,7 @@ def results_table(study: Study) -> ResultsTable:
     seeds = max(len(group.runs) for group in groups)
     caption = [f"Mean {PLUS_MINUS} standard deviation over {seeds} seeds."] * (seeds > 1)
     caption += [f"Target: {study.goal}."] * (study.target is not None)
-    return ResultsTable(header, rows, len(study.factors), " ".join(caption))
+    return ResultsTable(header, rows, len(keys), " ".join(caption + study.notes))
 
 
 def _cell(group: Group, number: str, metric: Metric) -> str:

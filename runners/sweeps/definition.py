@@ -5,32 +5,37 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from netsim.errors import InputError
+from netsim.options import Options
 from runners.common.formatting import setting_label
 from runners.common.user_code import short_name
 from runners.scenario.files import Key, Override, parse_overrides
-from runners.scenario.loading import Draft
+from runners.scenario.loading import Draft, UnknownKeyError
 from runners.scenario.messages import explain
 from runners.scenario.schema import MENUS, Scenario
 from runners.storage.toml_files import flatten, read_toml
-from runners.studies.outcomes import Target
+from runners.studies.outcomes import NOT_SET, SEED, Criterion, Target, Tuning
+
+T = TypeVar("T", bound=Options)
 
 MOST_POINTS = 10_000
 LONGEST_NAME = 80
+EXAMPLES = {"sweep": "seed = [0, 1, 2]", "tune": '"algorithm.lr" = [0.01, 0.1, 1.0]'}
+"""The tables that hold lists, each with a line of it."""
 
 
 @dataclass(frozen=True)
 class Point:
     labels: dict[str, str]
-    """The value of each swept key, as text."""
+    """The value of each swept or tuned key, as text."""
     folder_name: str
     scenario: Scenario
 
@@ -38,9 +43,10 @@ class Point:
 @dataclass(frozen=True)
 class Sweep:
     axes: dict[str, list[str]]
-    """The labels of each swept key's values, in the file's order."""
+    """The labels of each swept or tuned key's values, in the file's order."""
     points: list[Point]
     target: Target | None
+    tuning: Tuning | None
 
 
 @contextmanager
@@ -55,26 +61,48 @@ def blaming(labels: dict[str, str]) -> Iterator[None]:
 def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
     document = read_toml(path)
     given = parse_overrides(typed)
-    lists, overrides = _take_lists(path, document, given)
-    typed_lists = {_swept_key(override) for override in given if override.key[0] == "sweep"}
+    tables, criterion = _take_lists(path, document, given)
+    lists, tuned = tables["sweep"] | tables["tune"], list(tables["tune"])
+    overrides = [override for override in given if override.key[0] not in tables]
+    typed_lists = {_listed_key(override) for override in given if override.key[0] in tables}
     for override in overrides:
         if override.key[0] == "target":
             override.apply(document, path)
     target = _check_target(path, document.get("target"))
     if (count := math.prod(map(len, lists.values()))) > MOST_POINTS:
-        raise InputError(f"{path}: [sweep] has {count:,} points, and the limit is {MOST_POINTS:,}; shorten its lists")
-    axes = {key: _label_values(path, key, values) for key, values in lists.items()}
+        raise InputError(f"{path}: the sweep has {count:,} points, and the limit is {MOST_POINTS:,}; shorten its lists")
+    axes = {
+        key: _label_values(f"{path}: [{name}]", key, values) for name in tables for key, values in tables[name].items()
+    }
     _refuse_relabelling(path, lists, [*(override.key for override in overrides), *map(_split, lists)])
-    points = []
-    for choice in itertools.product(*(range(len(values)) for values in lists.values())):
-        labels = {key: axes[key][index] for key, index in zip(lists, choice, strict=True)}
-        values = {key: lists[key][index] for key, index in zip(lists, choice, strict=True)}
+    unknown: dict[str, UnknownKeyError] = {}
+
+    def check(values: dict[str, Any]) -> tuple[dict[str, Any], Scenario]:
+        """Leaves out the tuned keys that this setting does not have."""
         swept = [Override(_split(key), value, swept=key not in typed_lists) for key, value in values.items()]
         # Whole tables go first, so that single keys can then be set in them.
         in_order = sorted([*overrides, *swept], key=lambda override: len(override.key))
+        try:
+            return values, Draft(path, document, in_order).check()
+        except UnknownKeyError as error:
+            if error.key not in tuned or error.key not in values:
+                raise
+            unknown[error.key] = error
+            return check({key: value for key, value in values.items() if key != error.key})
+
+    points: dict[tuple[str, ...], Point] = {}
+    for choice in itertools.product(*(range(len(values)) for values in lists.values())):
+        labels = {key: axes[key][index] for key, index in zip(lists, choice, strict=True)}
         with blaming(labels):
-            points.append(Point(labels, _folder_name(values), Draft(path, document, in_order).check()))
-    return Sweep(axes, points, target)
+            values, scenario = check({key: lists[key][index] for key, index in zip(lists, choice, strict=True)})
+        labels = {key: label if key in values else NOT_SET for key, label in labels.items()}
+        points[tuple(labels.values())] = Point(labels, _folder_name(values), scenario)
+    for key, error in unknown.items():
+        if all(point.labels[key] == NOT_SET for point in points.values()):
+            raise InputError(f"{error} (it is in [tune], and no setting has it)")
+        axes[key].append(NOT_SET)
+    tuning = _check_tuning(path, criterion, tuned, points.values()) if tuned else None
+    return Sweep(axes, list(points.values()), target, tuning)
 
 
 def _folder_name(values: dict[str, Any]) -> str:
@@ -92,7 +120,7 @@ def _refuse_relabelling(path: Path, lists: dict[str, list[Any]], set_keys: list[
             for naming in [_selector(key), *_distinguishing(key, table, values)]:
                 if (*_split(key), naming) in set_keys:
                     raise InputError(
-                        f"{path}: {key}.{naming} cannot be set, as the tables of [sweep] {key} are told apart by it; "
+                        f"{path}: {key}.{naming} cannot be set, as the listed tables of {key} are told apart by it; "
                         f"replace them all with --set '{key}={{...}}' or --set 'sweep.{key}=[...]'"
                     )
 
@@ -101,43 +129,61 @@ def _split(dotted: str) -> Key:
     return tuple(dotted.split("."))
 
 
-def _swept_key(override: Override) -> str:
+def _listed_key(override: Override) -> str:
     return ".".join(override.key[1:]).replace('"', "")
 
 
 def _take_lists(
     path: Path, document: dict[str, Any], overrides: list[Override]
-) -> tuple[dict[str, list[Any]], list[Override]]:
-    """`--set sweep.KEY=[...]` sets a list, and `--set KEY=...` fixes a key that the file sweeps."""
-    table = document.pop("sweep", {})
+) -> tuple[dict[str, dict[str, list[Any]]], dict[str, Any]]:
+    """The lists of [sweep] and of [tune], and the other keys of the latter.
+
+    `--set sweep.KEY=[...]` and `--set tune.KEY=[...]` set a list, and `--set KEY=...` fixes a key that the file lists.
+    """
+    tables = {name: _flat_table(path, name, document.pop(name, {})) for name in EXAMPLES}
+    listed = {name for name, table in tables.items() if table.keys() - Criterion.model_fields.keys()}
+    for override in overrides:
+        name = override.key[0]
+        if name not in tables:
+            entries = {".".join(override.key): None}
+        elif len(override.key) > 1:
+            entries = {_listed_key(override): override.value}
+        else:
+            entries, tables[name] = _flat_table(path, name, override.value or {}), {}
+        for other in tables.keys() - {name}:
+            tables[other] = {key: values for key, values in tables[other].items() if key not in entries}
+        tables.get(name, {}).update(entries)
+    tables = {name: {key: each for key, each in table.items() if each is not None} for name, table in tables.items()}
+    criterion = {key: tables["tune"].pop(key) for key in Criterion.model_fields if key in tables["tune"]}
+    for name, table in tables.items():
+        for key, values in table.items():
+            place = f"{path}: [{name}] {key}"
+            if _split(key)[0] == "target":
+                raise InputError(f"{place}: a sweep has one target; change it and --resume, which runs nothing")
+            if not isinstance(values, list) or not values:
+                others = f". Its only other keys are {', '.join(Criterion.model_fields)}" * (name == "tune")
+                raise InputError(f"{place}: expected a list of one value or more, got {values!r}{others}")
+    if SEED in tables["tune"]:
+        raise InputError(f"{path}: [tune] seed: values are chosen by their mean over seeds; move it to [sweep]")
+    if both := [key for key in tables["tune"] if key in tables["sweep"]]:
+        raise InputError(f"{path}: [tune] {both[0]}: stands in [sweep] too; a key is either compared or chosen")
+    if criterion and not tables["tune"] and "tune" not in listed:
+        raise InputError(f"{path}: [tune] has nothing to choose from; add a list, such as {EXAMPLES['tune']}")
+    if not listed and not any(tables.values()):
+        raise InputError(f"{path} sweeps nothing; add a [sweep] table of lists, or --set 'sweep.seed=[0, 1, 2]'")
+    return tables, criterion
+
+
+def _flat_table(path: Path, name: str, table: object) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise InputError(f"{path}: sweep: expected a table of lists; write [sweep], and below it seed = [0, 1, 2]")
-    lists, others = flatten(table), []
+        raise InputError(f"{path}: {name}: expected a table of lists; write [{name}], and below it {EXAMPLES[name]}")
     unquoted = flatten({key: value for key, value in table.items() if "." not in key})
     if twice := [key for key in table if "." in key and key in unquoted]:
-        raise InputError(f"{path}: [sweep] {twice[0]}: stands twice, with quotes and without; remove one")
-    for override in overrides:
-        if override.key == ("sweep",):
-            lists = flatten(override.value) if isinstance(override.value, dict) else {}
-        elif override.key[0] == "sweep":
-            lists[_swept_key(override)] = override.value
-        else:
-            lists.pop(".".join(override.key), None)
-            others.append(override)
-    lists = {key: values for key, values in lists.items() if values is not None}
-    for key, values in lists.items():
-        if _split(key)[0] == "target":
-            raise InputError(
-                f"{path}: [sweep] {key}: a sweep has one target; change it and --resume, which runs nothing"
-            )
-        if not isinstance(values, list) or not values:
-            raise InputError(f"{path}: [sweep] {key}: expected a list of one value or more, got {values!r}")
-    if not table and not lists:
-        raise InputError(f"{path} sweeps nothing; add a [sweep] table of lists, or --set 'sweep.seed=[0, 1, 2]'")
-    return lists, others
+        raise InputError(f"{path}: [{name}] {twice[0]}: stands twice, with quotes and without; remove one")
+    return flatten(table)
 
 
-def _label_values(path: Path, key: str, values: list[Any]) -> list[str]:
+def _label_values(place: str, key: str, values: list[Any]) -> list[str]:
     labels = [_label_table(key, value, values) if isinstance(value, dict) else setting_label(value) for value in values]
     # Without the folders of absolute paths, and with own code called by its name alone.
     short = [" ".join(map(short_name, re.sub(r"(?<![^ =])/\S*/", "", label).split(" "))) for label in labels]
@@ -145,7 +191,7 @@ def _label_values(path: Path, key: str, values: list[Any]) -> list[str]:
     shorter = [re.sub(r"-[0-9a-f]{12}\.(graphml|npy)\b", "", label) for label in short]
     labels = next(each for each in (shorter, short, labels) if len(set(each)) == len(set(labels)))
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
-        raise InputError(f"{path}: [sweep] {key}: lists {repeated[0]} twice; remove one")
+        raise InputError(f"{place} {key}: lists {repeated[0]} twice; remove one")
     return labels
 
 
@@ -172,8 +218,26 @@ def _check_target(path: Path, table: object) -> Target | None:
         return None
     if not isinstance(table, dict) or not {"metric", "value"} <= table.keys():
         raise InputError(f'{path}: [target]: needs a metric and a value, such as metric = "test_ap" and value = 0.95')
+    return _validate(path, "target", Target, table)
+
+
+def _check_tuning(path: Path, table: dict[str, Any], keys: list[str], points: Iterable[Point]) -> Tuning:
+    if "metric" not in table:
+        raise InputError(f'{path}: [tune]: needs a metric to choose by, such as metric = "val_loss"')
+    criterion = _validate(path, "tune", Criterion, table)
+    if not criterion.allow_test and any(
+        point.scenario.definition.is_of_test_data(criterion.metric) for point in points
+    ):
+        raise InputError(
+            f"{path}: tune.metric: {criterion.metric} is measured on the test data, so choosing by it would flatter "
+            "the results; use a validation metric, which data.validation adds, or set tune.allow_test = true"
+        )
+    return Tuning(metric=criterion.metric, keys=keys)
+
+
+def _validate(path: Path, name: str, options: type[T], table: dict[str, Any]) -> T:
     try:
-        return Target.model_validate(table)
+        return options.model_validate(table)
     except ValidationError as error:
-        key, message = explain(error, Target, ("target",))
+        key, message = explain(error, options, (name,))
         raise InputError(f"{path}: {'.'.join(key)}: {message}") from None

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from runners.storage.destination import holding, latest_folder
 from runners.storage.records import DamagedError, versioned
 from runners.storage.results import INPUTS, SUMMARY, RunFolder
 from runners.storage.saving import save_csv, save_text, writing
-from runners.studies.outcomes import COSTS_TO_TARGET, INDEX, TABLE, Index, outcome_of
+from runners.studies.outcomes import COSTS_TO_TARGET, INDEX, NOT_SET, TABLE, Index, LabelledRun, RunOutcome, outcome_of
+from runners.studies.tuning import mark_chosen
 from runners.sweeps.definition import Point, Sweep
 
 
@@ -48,7 +50,7 @@ class SweepFolder:
         points = {point.folder_name: point for point in self._sweep.points}
         for folder in sorted(path.parent for path in self.path.glob(f"*/{INPUTS}") if (path.parent / SUMMARY).exists()):
             if (point := points.get(folder.name)) is None:
-                raise InputError(f"{folder} is a finished run that [sweep] no longer lists; delete it, or {mend}")
+                raise InputError(f"{folder} is a finished run that the sweep no longer lists; delete it, or {mend}")
             if changed := self._changes(folder, point):
                 raise InputError(f"{folder} was run with another {', '.join(changed)}; {mend}")
 
@@ -67,6 +69,11 @@ class SweepFolder:
             RunFolder(path).clear()
         RunFolder(path).write_scenario(point.scenario.to_toml(), self._fingerprints.of(point.scenario), self.path)
         return path
+
+    def _outcome(self, point: Point) -> RunOutcome:
+        """Without its curves and its summary, which sweep.csv does not need."""
+        outcome = outcome_of(RunFolder(self.path_of(point)), self.errors.get(point.folder_name), self._sweep.target)
+        return replace(outcome, table={}, summary={})
 
     def _changes(self, folder: Path, point: Point) -> list[str]:
         before = RunFolder(folder).read_fingerprint() or {}
@@ -89,20 +96,31 @@ class SweepFolder:
 
     def write_index(self) -> list[dict[str, Any]]:
         """Writes sweep.json and sweep.csv as things stand, and returns the rows of the latter."""
-        target = self._sweep.target
+        target, tuning = self._sweep.target, self._sweep.tuning
         runs = [
             {"folder": point.folder_name, "labels": point.labels, "error": self.errors.get(point.folder_name)}
             for point in self._sweep.points
         ]
         index = {"axes": self._sweep.axes, "target": target and target.model_dump(), "runs": runs}
+        index |= {"tune": tuning.model_dump()} if tuning else {}
         save_text(self.path / INDEX, json.dumps(versioned(index), indent=1))
+        results = [LabelledRun(point.labels, self._outcome(point)) for point in self._sweep.points]
+        mark_chosen(results, tuning)
         rows = []
-        for point in self._sweep.points:
-            outcome = outcome_of(RunFolder(self.path_of(point)), self.errors.get(point.folder_name), target)
-            numbers = {"final_" * (name in point.labels) + name: value for name, value in outcome.numbers.items()}
-            rows.append(point.labels | {"status": outcome.status, **numbers, **outcome.details})
+        for labels, outcome in ((run.labels, run.outcome) for run in results):
+            numbers = {"final_" * (name in labels) + name: value for name, value in outcome.numbers.items()}
+            cells = {key: None if label == NOT_SET else label for key, label in labels.items()}
+            rows.append(cells | {"status": outcome.status, **numbers, **outcome.details})
         numbers_last = ["reached_target", *COSTS_TO_TARGET] if target else []
-        last = [*numbers_last, "diverged_at_step", "model_sha256", "replayed_from", "error", "folder"]
+        last = [
+            *numbers_last,
+            *["chosen"] * bool(tuning),
+            "diverged_at_step",
+            "model_sha256",
+            "replayed_from",
+            "error",
+            "folder",
+        ]
         columns = [*dict.fromkeys(column for row in rows for column in row if column not in last), *last]
         save_csv(self.path / TABLE, [columns, *([row.get(column) for column in columns] for row in rows)])
         return rows

@@ -39,7 +39,8 @@ def check_points(sweep: Sweep, device: str) -> bool:
     """
     seen: set[str] = set()
     latest: dict[str, Mixing] = {}
-    on_gpu, target = False, sweep.target
+    on_gpu = False
+    wanted = {name: table.metric for name, table in [("target", sweep.target), ("tune", sweep.tuning)] if table}
 
     def is_new(*parts: object) -> bool:
         key = _identity(*parts)
@@ -58,16 +59,17 @@ def check_points(sweep: Sweep, device: str) -> bool:
             if is_new(graph, scenario.network, scenario.compute):
                 Hardware.of(scenario, latest[graph])
             # A metric that the task lacks may be one that the method reports.
-            reporting = target is not None and target.metric not in scenario.definition.metrics
+            reporting = any(metric not in scenario.definition.metrics for metric in wanted.values())
             if is_new(*_task_settings(scenario), reporting and scenario.algorithm.name):
                 experiment = Experiment(scenario, DeviceRequest(device))
                 on_gpu |= experiment.task.device != "cpu"
                 reported = Node(experiment, 0).reported_names if reporting else []
-                if target is not None and target.metric not in (goals := experiment.task.goals + reported):
-                    raise InputError(
-                        f"target.metric: this run does not aim at {target.metric!r}, but at {', '.join(goals)}. "
-                        "Other metrics may need a key, such as data.validation"
-                    )
+                for name, metric in wanted.items():
+                    if metric not in (goals := experiment.task.goals + reported):
+                        raise InputError(
+                            f"{name}.metric: this run does not aim at {metric!r}, but at {', '.join(goals)}. "
+                            "Other metrics may need a key, such as data.validation"
+                        )
     return on_gpu
 
 

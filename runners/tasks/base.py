@@ -125,6 +125,11 @@ class TaskDefinition(ABC):
         return cls.metrics.get(metric)
 
     @classmethod
+    def is_of_test_data(cls, metric: str) -> bool:
+        """If so, a sweep does not tune on it unasked."""
+        return "test" in metric.split("_")
+
+    @classmethod
     def check(cls, settings: TaskSettings) -> None:
         """Refuses, before any data are read, a key that would do nothing."""
         positives = getattr(settings.algorithm, "positives_per_batch", 0)

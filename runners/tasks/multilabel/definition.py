@@ -75,6 +75,10 @@ class Multilabel(TaskDefinition):
         self.notes += [f"{what}: {count:,}; they are kept and counted" for what, count in counts.items() if count]
         self.notes += self._training.notes
 
+    @classmethod
+    def is_of_test_data(cls, metric: str) -> bool:
+        return metric in RANKING_METRICS or super().is_of_test_data(metric)
+
     def share(self, rank: int) -> Task:
         return self._training.task(rank)
 
