@@ -11,6 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ import numpy as np
 from algorithms.base import Algorithm
 from gossiplab._references import name_algorithm, name_model, name_object
 from netsim.errors import InputError
+from netsim.limits import MAX_MATRIX_NODES
 from netsim.payloads import is_tensor
 from runners.scenario.files import Key, Override
 from runners.scenario.schema import MENUS, TABLES
@@ -104,7 +106,7 @@ class Translator:
         if key[0] == "network" and _is(value, "pandas", "DataFrame"):
             return str(self._keep("pairs", ".csv", value.to_csv().encode()))
         if key == ("topology", "path"):
-            return str(self._keep("matrix", ".npy", _written(lambda file: np.save(file, _as_array(value)))))
+            return str(self._keep("matrix", ".npy", _written(lambda file: np.save(file, _as_matrix(value)))))
         if key == ("algorithm", "name") and isinstance(value, type):
             return name_algorithm(value)
         if key == ("model", "name") and callable(value):
@@ -137,7 +139,8 @@ class Translator:
 
 def _table_for(name: str, thing: Any) -> dict[str, Any]:
     if name == "topology":
-        return {"kind": "matrix" if isinstance(thing, np.ndarray) else "file", "path": thing}
+        is_matrix = not isinstance(thing, os.PathLike) and not _is(thing, "networkx", "Graph")
+        return {"kind": "matrix" if is_matrix else "file", "path": thing}
     keys = {"network": "fabric", "data": "path", "model": "name", "algorithm": "name"}
     if name not in keys:
         raise InputError(f"{name}: expected a dict of that table's keys, got a {type(thing).__name__}")
@@ -151,6 +154,20 @@ def _unlabelled_text(features: Any) -> bytes:
         pairs = zip(features.indices[start:end].tolist(), features.data[start:end].astype(float).tolist(), strict=True)
         lines.append("".join(f" {index}:{value!r}" for index, value in pairs) or " 0:0")
     return "\n".join(lines).encode()
+
+
+def _as_matrix(value: Any) -> np.ndarray:
+    if _is_sparse(value):
+        if max(value.shape) > MAX_MATRIX_NODES:
+            raise InputError(
+                f"topology: the matrix has {max(value.shape):,} rows, and the limit is {MAX_MATRIX_NODES:,}; "
+                "give its graph instead, from networkx.from_scipy_sparse_array"
+            )
+        value = value.toarray()
+    with suppress(InputError):
+        if (matrix := _as_array(value)).ndim:
+            return matrix
+    raise InputError(f"topology: expected a networkx graph or a square matrix of numbers, got a {type(value).__name__}")
 
 
 def _as_array(values: Any) -> np.ndarray:

@@ -6,9 +6,10 @@ so that a mistake in a scenario is reported at once.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
@@ -34,21 +35,38 @@ class Options(BaseModel):
     costless_keys: ClassVar[set[str]] = set()
     """The keys, besides those of its bases, that leave the cost of a step as it is. Any other may change it."""
 
+    # Type checkers keep the signature that the fields give.
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **values: Any) -> None:
+            with _explained(type(self), type(self).__name__):
+                super().__init__(**values)
+
+        # Or pydantic would validate scenarios through it too, and lose their context.
+        __init__.__pydantic_base_init__ = True
+
     @classmethod
     def checked(cls, table: str, values: Mapping[str, Any] | None) -> Self:
-        """For values that come from Python and not from a scenario."""
-        try:
+        """For a table of values that come from Python and not from a scenario."""
+        with _explained(cls, table):
             return cls.model_validate(dict(values or {}))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            place, message = ".".join([table, *map(str, problem["loc"])]), problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "extra_forbidden":
-                message = f"unknown key; {suggest(str(problem['loc'][0]), cls.model_fields)}"
-            raise InputError(f"{place}: {message}") from None
 
     def acting_before(self, step: int) -> Self:
         """These options without what only acts from this step on. A resumed run may change that part."""
         return self
+
+
+@contextmanager
+def _explained(options: type[Options], table: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        # A misspelt key goes first, as it often causes the other problems.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        place, message = ".".join([table, *map(str, problem["loc"])]), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            message = f"unknown key; {suggest(str(problem['loc'][0]), options.model_fields)}"
+        raise InputError(f"{place}: {message}") from None
 
 
 class Choice(Options):

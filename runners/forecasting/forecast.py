@@ -10,12 +10,12 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
-from pydantic import ValidationError
 from scipy.sparse.csgraph import shortest_path
 
 from netsim import Communicator
 from netsim.backends.simulated import Simulation
 from netsim.collectives import GOSSIP
+from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
 from netsim.hardware.network_model import BUNDLED_TABLES
 from netsim.seeding import random_stream
@@ -86,10 +86,8 @@ class TopologyStudy:
                 weights = {} if issubclass(kind, Scheduled) else {"weights": own.weights}
                 try:
                     yield kind(nodes=own.nodes, **weights)
-                except ValidationError as error:
-                    self._notes.append(
-                        f"{kind.name} is left out: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
-                    )
+                except InputError as error:
+                    self._notes.append(f"{kind.name} is left out: {str(error).partition(': ')[2]}")
 
     def _forecast(self, topology: Topology, mixing: Mixing) -> Forecast:
 

@@ -187,3 +187,23 @@ def test_swept_graphs_go_by_their_names_and_the_table_is_no_folder():
     assert list(table["topology"]) == ["hub", "4_nodes_3_edges", "ring"]
     with pytest.raises(gossiplab.InputError, match="attrs"):
         gossiplab.plot(table)
+
+
+def test_a_mixing_matrix_may_be_sparse_a_tensor_a_frame_or_lists():
+    matrix = (np.eye(4) + np.roll(np.eye(4), 1, axis=0)) / 2
+    forms = matrix, sparse.csr_matrix(matrix), sparse.coo_array(matrix), torch.tensor(matrix), pd.DataFrame(matrix)
+    runs = [gossiplab.run("consensus", topology=form, steps=1) for form in (*forms, matrix.tolist())]
+    assert [run.summary["spectral_gap"] for run in runs] == pytest.approx([1 - 0.5**0.5] * 6)
+    for wrong, message in (sparse.eye(10**6), "the limit is 2,048"), (object(), "expected a networkx graph"):
+        with pytest.raises(gossiplab.InputError, match=f"^topology: .*{message}"):
+            gossiplab.run("consensus", topology=wrong)
+
+
+def test_a_wrong_option_in_a_constructor_is_an_input_error():
+    class Mine(gossiplab.TorchTask):
+        width: int
+
+    with pytest.raises(gossiplab.InputError, match=r"Mine\.widht: unknown key; did you mean 'width'"):
+        Mine(widht=3)
+    with pytest.raises(gossiplab.InputError, match=r"Dsgd\.lr: .*greater than 0"):
+        Dsgd(lr=-1.0)

@@ -4,7 +4,6 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import ValidationError
 
 from netsim import InputError
 from netsim.graph_files.graphs import read_graph
@@ -70,7 +69,7 @@ def test_names_are_read_in_the_given_encoding(file):
     mixing = TOPOLOGIES["file"](path=path, encoding="cp1250").mixing(seed=0)
     assert dict(mixing.graph.nodes(data="name")) == {0: "Łódź", 1: "Gdańsk"}
     assert "was read as cp1252" in read_graph(path).notes[0]
-    with pytest.raises(ValidationError, match="no encoding is called 'zip'"):
+    with pytest.raises(InputError, match="no encoding is called 'zip'"):
         TOPOLOGIES["file"](path=path, encoding="zip")
 
 
@@ -116,9 +115,9 @@ def test_the_file_decides_the_node_count(file):
     topology = TOPOLOGIES["file"](path=path)
     assert topology.nodes == 3
     assert TOPOLOGIES["file"](**topology.model_dump(mode="json", exclude_none=True)) == topology
-    with pytest.raises(ValidationError, match="has 3 nodes, not 8"):
+    with pytest.raises(InputError, match="has 3 nodes, not 8"):
         TOPOLOGIES["file"](path=path, nodes=8)
-    with pytest.raises(ValidationError, match="needs a file"):
+    with pytest.raises(InputError, match="needs a file"):
         TOPOLOGIES["file"]()
 
 

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from pydantic import ValidationError
 
 from netsim import InputError
 from netsim.hardware.compute_model import ComputeModel
@@ -111,7 +110,7 @@ def test_an_unknown_node_is_refused(backbone, options, message):
     ("fabric", "message"), [("swich", "did you mean 'switch'"), ("lan", 'preset = "lan"'), ("no.gml", "does not exist")]
 )
 def test_an_unknown_fabric_is_refused(fabric, message):
-    with pytest.raises(ValidationError, match=message):
+    with pytest.raises(InputError, match=message):
         NetworkModel(fabric=fabric)
 
 

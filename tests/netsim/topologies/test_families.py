@@ -4,7 +4,6 @@ import math
 import networkx as nx
 import numpy as np
 import pytest
-from pydantic import ValidationError
 from scipy import sparse
 
 from netsim import InputError, gossip
@@ -159,7 +158,7 @@ def test_a_disconnected_draw_is_drawn_again_or_refused_or_kept():
     ],
 )
 def test_impossible_graphs_are_refused_before_they_are_built(kind, options, message):
-    with pytest.raises(ValidationError, match=message):
+    with pytest.raises(InputError, match=message):
         TOPOLOGIES[kind](**options)
 
 

@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
 
+from netsim.errors import InputError
 from netsim.topologies import TOPOLOGIES
 from netsim.topologies.weights import WEIGHT_RULES
 
@@ -63,5 +63,5 @@ def test_no_rule_beats_the_optimal_one():
 
 def test_without_cvxpy_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setattr("netsim.topologies.base.find_spec", lambda name: None)
-    with pytest.raises(ValidationError, match="pip install cvxpy"):
+    with pytest.raises(InputError, match="pip install cvxpy"):
         TOPOLOGIES["ring"](weights="optimal")

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 import pytest
-from pydantic import ValidationError
 
+from netsim.errors import InputError
 from runners.tasks.supervised.options import BinaryData
 
 
@@ -36,7 +36,7 @@ def test_resolved_options_validate_back_to_themselves(write):
     ],
 )
 def test_a_mistake_is_refused_before_any_data_are_read(keys, message):
-    with pytest.raises(ValidationError, match=message):
+    with pytest.raises(InputError, match=message):
         BinaryData(**keys)
 
 
