@@ -29,11 +29,15 @@ class Layout(NamedTuple):
 
 
 def like_topology(layout: Layout, mixing: Mixing) -> nx.Graph:
-    if not mixing.repeats and mixing.size > MAX_DENSE_NODES:
-        graph = switch(layout, mixing)
-        graph.graph["notes"] = ["any two nodes may meet, so a switch stands in for a link between each pair"]
-        return graph
-    return mixing.graph.copy()
+    import networkx as nx
+
+    if mixing.repeats:
+        return mixing.graph.copy()
+    if mixing.size <= MAX_DENSE_NODES:
+        return nx.complete_graph(mixing.size)
+    graph = switch(layout, mixing)
+    graph.graph["notes"] = ["any two nodes may meet, so a switch stands in for a link between each pair"]
+    return graph
 
 
 def switch(layout: Layout, mixing: Mixing) -> nx.Graph:

@@ -12,16 +12,18 @@ from typing import Any, NamedTuple
 from numba import float64, int64, typeof
 
 from netsim.compiling import cached
-from netsim.hardware.timetable import BARE, NONE, WAITING, book, part, pop, record
+from netsim.hardware.timetable import BARE, NONE, WAITING, book, book_with, draw_ticket, part, pop, record
 
 # Times and rates closer than this, relatively, are equal: rounding must not split nodes that run in step.
 TOLERANCE = 1e-13
 
 # `remaining` held at the time `since`. `due` is the start or the end, and `place` is the flow's in the timetable.
-FLOW = record("remaining rate since due ticket", "first_hop end_hop sender place")
+FLOW = record("remaining rate since due ticket next_ticket", "first_hop end_hop sender place")
 # One flow's use of one resource. Those of a resource's running flows form a list.
 HOP = record("", "flow resource next previous")
 RESOURCE = record("capacity level", "first_hop flows queued")
+# A flow on the resource that is being levelled, and the rate that its other resources allow it.
+USER = record("limit", "flow")
 
 
 class Tables(NamedTuple):
@@ -33,6 +35,9 @@ class Tables(NamedTuple):
     timetable: Any
     queue: Any
     """A ring of the resources that are to be levelled."""
+    users: Any
+    changed: Any
+    """The flows whose new rates the timetable has yet to hear of. Only they have a `next_ticket`."""
     booked: Any
     """The new flows, with `remaining` and `due` filled in."""
     arrived: Any
@@ -52,7 +57,7 @@ def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float,
 
     Returns the time reached, that of the next change, and how much of `arrived` and of `turned` has been filled.
     """
-    flows, hops, resources, running, timetable, queue, _, arrived, turned, turned_at, counts = tables
+    flows, hops, resources, running, timetable, queue, _, _, _, arrived, turned, turned_at, counts = tables
     for flow in tables.booked[:booked]:
         book(flows, timetable, counts, flow, flows[flow].due)
     now, arrivals, turns = 0.0, 0, 0
@@ -85,22 +90,26 @@ def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float,
 @part
 def _share(tables: Tables, queued: int, now: float) -> None:
     """Level the queued resources, and those that this touches, until the rates are fair again."""
-    flows, hops, resources, queue = tables.flows, tables.hops, tables.resources, tables.queue
-    done = 0
+    flows, hops, resources, queue, users = tables.flows, tables.hops, tables.resources, tables.queue, tables.users
+    done = changed = 0
     while done < queued:
         resource = resources[queue[done % len(queue)]]
         done += 1
-        resource.level = math.inf
-        resource.level = _water_level(flows, hops, resources, resource)
-        hop = resource.first_hop
-        while hop != NONE:
-            flow = flows[hops[hop].flow]
-            rate = _lowest_level(hops, resources, flow)
+        resource.level, hop = math.inf, resource.first_hop
+        for user in users[: resource.flows]:
+            user.flow, hop = hops[hop].flow, hops[hop].next
+            user.limit = _lowest_level(hops, resources, flows[user.flow])
+        resource.level = _water_level(users[: resource.flows], resource.capacity)
+        for user in users[: resource.flows]:
+            flow, rate = flows[user.flow], min(user.limit, resource.level)
             if abs(rate - flow.rate) > TOLERANCE * rate:
                 slower = rate < flow.rate
                 flow.remaining -= flow.rate * (now - flow.since)
                 flow.rate, flow.since = rate, now
-                book(flows, tables.timetable, tables.counts, hops[hop].flow, now + flow.remaining / rate)
+                if not flow.next_ticket:
+                    tables.changed[changed] = user.flow
+                    changed += 1
+                flow.next_ticket = draw_ticket(tables.counts)
                 for use in range(flow.first_hop, flow.end_hop):
                     other = resources[hops[use].resource]
                     has_room = other.level == math.inf and (slower or (other.flows == 1 and rate <= other.capacity))
@@ -108,23 +117,25 @@ def _share(tables: Tables, queued: int, now: float) -> None:
                         other.queued = True
                         queue[queued % len(queue)] = hops[use].resource
                         queued += 1
-            hop = hops[hop].next
         resource.queued = False
+    # A rate may change many times before it settles, and the timetable needs only the last.
+    for index in tables.changed[:changed]:
+        flow = flows[index]
+        book_with(flows, tables.timetable, tables.counts, index, now + flow.remaining / flow.rate, flow.next_ticket)
+        flow.next_ticket = 0
 
 
 @part
-def _water_level(flows: Any, hops: Any, resources: Any, resource: Any) -> float:
+def _water_level(users: Any, whole: float) -> float:
     """The level L at which the sum of min(a flow's limit elsewhere, L) fills the capacity; infinite if none does."""
-    level, sharing = 0.0, resource.flows + 1
+    level, sharing = 0.0, len(users) + 1
     while True:
-        capacity, above, hop = resource.capacity, 0, resource.first_hop
-        while hop != NONE:
-            limit = _lowest_level(hops, resources, flows[hops[hop].flow])
-            if limit <= level:
-                capacity -= limit
+        capacity, above = whole, 0
+        for user in users:
+            if user.limit <= level:
+                capacity -= user.limit
             else:
                 above += 1
-            hop = hops[hop].next
         if above == 0:
             return math.inf
         if above >= sharing:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netsim.hardware.flow_kernel import FLOW, HOP, RESOURCE, Tables, compiled_advance
+from netsim.hardware.flow_kernel import FLOW, HOP, RESOURCE, USER, Tables, compiled_advance
 from netsim.hardware.timetable import NONE, grown
 
 
@@ -37,7 +37,7 @@ class FlowScheduler:
         if self._hops > len(self._tables.hops):
             self._allocate(2 * self._hops, self._tables)
         tables = self._tables
-        tables.flows[flow] = 0, 0, 0, 0, 0, first_hop, self._hops, sender, NONE
+        tables.flows[flow] = 0, 0, 0, 0, 0, 0, first_hop, self._hops, sender, NONE
         for hop, resource in enumerate(resources, first_hop):
             if resource not in self._places:
                 tables.resources[len(self._places)] = resource.capacity, math.inf, NONE, 0, False
@@ -74,6 +74,8 @@ class FlowScheduler:
             self._running,
             timetable=table("timetable", np.int32),
             queue=np.zeros(room, np.int32),
+            users=np.zeros(room, USER),
+            changed=np.zeros(room, np.int32),
             booked=table("booked", np.int32),
             arrived=np.zeros(room, np.int32),
             turned=np.zeros(2 * room, np.int32),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import networkx as nx
@@ -21,15 +22,17 @@ class Network:
     """Routes over a graph whose first vertices are the ranks; any further ones only forward.
 
     Edges have `latency` in seconds and `bandwidth` in bytes a second, the latter for each direction.
-    A directed graph has an edge each way between any two vertices.
+    A directed graph has an edge back for each of its edges.
     Vertices may have an `uplink` and a `downlink`, which limit what they send and receive themselves,
     and a `name`. The graph's `pair_latency`, by source and target, holds in place of a route's own sum.
     """
 
     def __init__(self, graph: nx.Graph) -> None:
         self.graph = graph
-        self._resources: dict[tuple[int, int | str], Resource] = {}
+        # Plain dictionaries, since networkx's views cost ten times as much to look into.
+        self._links: dict[int, dict[int, dict[str, float]]] = dict(graph.adjacency())
         self._routes: dict[tuple[int, int], Route] = {}
+        self._link, self._limit, self._exits = cache(self._new_link), cache(self._new_limit), cache(self._find_exits)
 
     def route(self, source: int, target: int) -> Route:
         if (source, target) not in self._routes:
@@ -37,47 +40,65 @@ class Network:
         return self._routes[source, target]
 
     def route_along(self, path: Sequence[int]) -> Route:
-        links = {hop: self.graph.edges[hop] for hop in itertools.pairwise(path)}
-        on_the_way = [self._resource(hop, link["bandwidth"]) for hop, link in links.items()]
+        hops = list(itertools.pairwise(path))
+        on_the_way = tuple(itertools.starmap(self._link, hops))
         uplink, downlink = self._limit(path[0], "uplink"), self._limit(path[-1], "downlink")
         pairs = self.graph.graph.get("pair_latency")
-        latency = sum(link["latency"] for link in links.values()) if pairs is None else pairs[path[0]][path[-1]]
-        return Route(latency, (*on_the_way, *uplink, *downlink), (*uplink, *on_the_way, *downlink))
+        latency = sum([self._links[a][b]["latency"] for a, b in hops]) if pairs is None else pairs[path[0]][path[-1]]
+        return Route(latency, on_the_way + uplink + downlink, uplink + on_the_way + downlink)
 
     def path(self, source: int, target: int) -> list[int]:
         """The path with the fewest hops, then the lowest latency, then the lowest ranks from the source on."""
-        adjacent = self.graph.adj
+        if target in self._links[source]:
+            return [source, target]
+        layers = self._layers(source, target)
+        if all(len(layer) == 1 for layer in layers):
+            return [vertex for (vertex,) in layers]
         # For each vertex, the latency to the target and the next hop. The latency is in whole picoseconds,
         # so that equal sums tie whatever their order.
         onward = {target: (0, target)}
-        frontier = {target}
-
-        def best_hop(vertex: int, candidates: set[int]) -> tuple[int, int]:
-            return min((onward[hop][0] + round(adjacent[vertex][hop]["latency"] * 1e12), hop) for hop in candidates)
-
-        while not (first_hops := {vertex for vertex in frontier if vertex in adjacent[source]}):
-            reached: dict[int, set[int]] = {}
-            for vertex in frontier:
-                for neighbour in adjacent[vertex]:
-                    # A dead end lies on no path, and a backbone has thousands.
-                    if neighbour not in onward and len(adjacent[neighbour]) > 1:
-                        reached.setdefault(neighbour, set()).add(vertex)
-            if not reached:
-                raise InputError(f"the network has no path from node {source} to node {target}")
-            onward |= {vertex: best_hop(vertex, hops) for vertex, hops in reached.items()}
-            frontier = set(reached)
-        path = [source, best_hop(source, first_hops)[1]]
+        for later, layer in itertools.pairwise(reversed(layers)):
+            for vertex in layer:
+                links = self._links[vertex]
+                onward[vertex] = min(
+                    (onward[hop][0] + round(links[hop]["latency"] * 1e12), hop) for hop in links.keys() & later
+                )
+        path = [source]
         while path[-1] != target:
             path.append(onward[path[-1]][1])
         return path
 
-    def _limit(self, vertex: int, limit: str) -> list[Resource]:
-        capacity = self.graph.nodes[vertex].get(limit)
-        return [] if capacity is None else [self._resource((vertex, limit), capacity)]
+    def _layers(self, source: int, target: int) -> list[set[int]]:
+        """The vertices on the paths with the fewest hops between two that are not adjacent, hop by hop.
 
-    def _resource(self, key: tuple[int, int | str], capacity: float) -> Resource:
-        """The key is a vertex, and either the next vertex or which of its own limits."""
-        if key not in self._resources:
-            near, far = (self.graph.nodes[end].get("name", f"node {end}") if end in self.graph else end for end in key)
-            self._resources[key] = Resource(capacity, f"{near} to {far}" if key[1] in self.graph else f"{near}'s {far}")
-        return self._resources[key]
+        The search goes out from both ends, and on where it costs less. So it does not fan out at a hub, such as the
+        core of racks, and its cost does not grow with the hub's degree.
+        """
+        exits = self._exits
+        outward, inward = [{source}, exits(source)], [{target}, exits(target)]
+        while not (middle := outward[-1] & inward[-1]):
+            cheaper = sum(map(len, map(exits, outward[-1]))) <= sum(map(len, map(exits, inward[-1])))
+            side = outward if cheaper else inward
+            side.append(set().union(*map(exits, side[-1])).difference(*side[-2:]))
+            if not side[-1]:
+                raise InputError(f"the network has no path from node {source} to node {target}")
+        outward[-1] = inward[-1] = middle
+        for side in outward, inward:
+            for depth in range(len(side) - 2, 0, -1):
+                side[depth] = {vertex for vertex in side[depth] if not exits(vertex).isdisjoint(side[depth + 1])}
+        return outward + inward[-2::-1]
+
+    def _find_exits(self, vertex: int) -> set[int]:
+        """Its neighbours but for dead ends, which lie on no path. A backbone has thousands."""
+        return {neighbour for neighbour in self._links[vertex] if len(self._links[neighbour]) > 1}
+
+    def _new_link(self, near: int, far: int) -> Resource:
+        return Resource(self._links[near][far]["bandwidth"], f"{self._name(near)} to {self._name(far)}")
+
+    def _new_limit(self, vertex: int, limit: str) -> tuple[Resource, ...]:
+        capacity = self.graph.nodes[vertex].get(limit)
+        return () if capacity is None else (Resource(capacity, f"{self._name(vertex)}'s {limit}"),)
+
+    def _name(self, vertex: int) -> str:
+        name: str = self.graph.nodes[vertex].get("name", f"node {vertex}")
+        return name

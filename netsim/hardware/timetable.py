@@ -36,9 +36,21 @@ def grown(table: np.ndarray, length: int) -> np.ndarray:
 @part
 def book(entries: Any, timetable: Any, counts: Any, index: int, due: float) -> None:
     """Enter one in the timetable, or move it there."""
-    entry = entries[index]
-    entry.due, entry.ticket = due, counts[TICKETS]
+    book_with(entries, timetable, counts, index, due, draw_ticket(counts))
+
+
+@part
+def draw_ticket(counts: Any) -> int:
+    """Never 0."""
     counts[TICKETS] += 1
+    ticket: int = counts[TICKETS]
+    return ticket
+
+
+@part
+def book_with(entries: Any, timetable: Any, counts: Any, index: int, due: float, ticket: float) -> None:
+    entry = entries[index]
+    entry.due, entry.ticket = due, ticket
     if entry.place == NONE:
         entry.place = counts[WAITING]
         counts[WAITING] += 1

@@ -12,15 +12,17 @@ from netsim.hardware.routing import Network
 
 @given(st.integers(0, 10_000))
 def test_routes_go_by_hops_then_latency_then_rank(seed):
-    graph = nx.connected_watts_strogatz_graph(10, 4, 0.4, seed=seed)
+    # A tree with a few more edges has dead ends, long paths and ties. Each direction has its own latency.
+    graph = nx.compose(nx.random_labeled_tree(10, seed=seed), nx.gnm_random_graph(10, seed % 16, seed)).to_directed()
     tenths = dict(zip(graph.edges, np.random.default_rng(seed).integers(1, 4, len(graph.edges)), strict=True))
     nx.set_edge_attributes(graph, tenths, "tenths")
     nx.set_edge_attributes(graph, {edge: count / 10 for edge, count in tenths.items()}, "latency")
+    network = Network(graph)
     for source, target in itertools.permutations(graph, 2):
         best = min(
             nx.all_shortest_paths(graph, source, target), key=lambda path: (nx.path_weight(graph, path, "tenths"), path)
         )
-        assert Network(graph).path(source, target) == best
+        assert network.path(source, target) == best
 
 
 def test_a_missing_path_is_an_error():
