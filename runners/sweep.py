@@ -91,7 +91,7 @@ def run_sweep(
     )
     # A candidate that diverges has only lost, but one that fails has not been judged.
     sound = all(run.outcome.status == "finished" and run.outcome.details.get("chosen") != "false" for run in study.runs)
-    return SUCCESS if sound and statuses.keys() <= {"finished", "diverged"} else FAILURE, folder.path
+    return SUCCESS if sound and not statuses["failed"] else FAILURE, folder.path
 
 
 def _plan(sweep: Sweep) -> dict[str, str]:

@@ -24,6 +24,15 @@ class Metric(NamedTuple):
         """What makes a value fit `axis_label`."""
         return 1e6 if self.unit == "bytes" else 1
 
+    def is_far_worse(self, first: float, last: float) -> bool:
+        """By more than a run that merely fails to learn, or that hovers round chance, ever is."""
+        if self.direction == "min":
+            return bool(last > 10 * (first if first > 0 else max(-first, 1)))
+        if last < 0:
+            return bool(last < -10 * max(abs(first), 1))
+        # A score such as an accuracy cannot fall tenfold from near chance, so the size of the fall counts.
+        return bool((first <= 1 and first - last > 0.4) or (first - last > 0.2 and last < first / 4))
+
     def format(self, value: float | None) -> str:
         if value is None:
             return "undefined"
@@ -31,7 +40,7 @@ class Metric(NamedTuple):
             return format_bytes(value) if self.unit == "bytes" else f"{value * 1e3:.3g} m{self.unit}"
         if isinstance(value, int):
             return f"{value:,}"
-        return f"{value:.3g}" if self.vanishes or 0 < abs(value) < 1e-3 else f"{value:.4f}"
+        return f"{value:.3g}" if self.vanishes or 0 < abs(value) < 1e-3 or abs(value) >= 1e6 else f"{value:.4f}"
 
 
 class Metrics(dict[str, Metric]):

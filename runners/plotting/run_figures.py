@@ -43,6 +43,8 @@ def _draw_convergence(folder: RunFolder, summary: dict[str, Any], run: str) -> N
     title = f"{run}: {metric.label} {metric.format(summary['metrics'][name])}"
     if summary["status"] == "diverged":
         title += f", then diverged at step {summary['diverged_at_step']}"
+    elif summary.get("worsened"):
+        title += ", far worse than at the start"
     with panels(folder.path / CONVERGENCE_FIGURE, 3, title, margins=MARGINS) as axes:
         for panel, cost in zip(axes, COST_COLUMNS, strict=True):
             costs = table[cost] / metrics[cost].divisor

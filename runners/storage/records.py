@@ -111,6 +111,14 @@ class Calibration(Record):
     warnings: list[str]
 
 
+class ChargedSize(Record):
+    """Of the model for which a run's time and bytes were charged, in place of the one that it trained."""
+
+    parameters: Count
+    bits: float
+    overlap: float
+
+
 class Summary(Record):
     """Of summary.json."""
 
@@ -139,6 +147,8 @@ class Summary(Record):
     by_node: list[NodeTimes] = Field([])
     calibration: Calibration | None = None
     replayed_from: str | None = None
+    worsened: bool = False
+    full_size: ChargedSize | None = None
     task: str | None = None
     definitions: dict[str, Definition] = Field({})
     files: list[Annotated[str, Field(pattern=r"^\w[\w.-]*$")]] = Field([])

@@ -97,6 +97,13 @@ class RunOutcome:
     table: dict[str, np.ndarray] = field(default_factory=dict)
     metrics: Metrics = field(default_factory=Metrics)
     task: type[TaskDefinition] = TaskDefinition
+    worsened: bool = False
+    """Whether it finished far worse than it began."""
+
+    @property
+    def verdict(self) -> str:
+        """The status as a sweep's tables give it."""
+        return "worsened" if self.worsened else self.status
 
 
 @dataclass(frozen=True)
@@ -120,4 +127,7 @@ def outcome_of(folder: RunFolder, error: str | None, target: Target | None) -> R
         costs = target.costs(table, metrics[target.metric])
         numbers |= costs
         details["reached_target"] = "true" if costs else "false"
-    return RunOutcome(summary["status"], details, numbers, summary, table, metrics, task_of(folder, summary))
+    # From the curve, since the first release's summaries do not say.
+    headline, status = next(iter(summary["metrics"])), summary["status"]
+    worsened = status == "finished" and metrics[headline].is_far_worse(*table[headline][[0, -1]])
+    return RunOutcome(status, details, numbers, summary, table, metrics, task_of(folder, summary), worsened)

@@ -56,8 +56,8 @@ class Group:
         return np.array(found, dtype=float)
 
     def trouble(self) -> str:
-        """Such as "1 of 3 diverged"; empty if all finished."""
-        statuses = [run.outcome.status for run in self.runs]
+        """Such as "1 of 3 diverged"; empty if all are sound."""
+        statuses = [run.outcome.verdict for run in self.runs]
         return ", ".join(
             status if len(statuses) == 1 else f"{statuses.count(status)} of {len(statuses)} {status}"
             for status in dict.fromkeys(statuses)

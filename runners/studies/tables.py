@@ -51,6 +51,7 @@ def results_table(study: Study) -> ResultsTable:
     seeds = max(len(group.runs) for group in groups)
     caption = [f"Mean {PLUS_MINUS} standard deviation over {seeds} seeds."] * (seeds > 1)
     caption += [f"Target: {study.goal}."] * (study.target is not None)
+    caption += ["A run that worsened ended far worse than it began."] * any(run.outcome.worsened for run in study.runs)
     return ResultsTable(header, rows, len(keys), " ".join(caption + study.notes))
 
 
@@ -70,7 +71,7 @@ def _cell(group: Group, number: str, metric: Metric) -> str:
 
 def _format(value: float, mean: float, number: str, metric: Metric) -> str:
     """With as many decimals as give the mean three or four digits."""
-    if metric.vanishes or 0 < abs(mean) < 1e-3:
+    if metric.vanishes or 0 < abs(mean) < 1e-3 or abs(mean) >= 1e9:
         return f"{value:.2e}" if value == mean else f"{value:.1e}"
     if mean == 0 or (number == "steps_to_target" and value == mean == int(mean)):
         return f"{value:,.0f}"

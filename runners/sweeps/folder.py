@@ -110,7 +110,7 @@ class SweepFolder:
         for labels, outcome in ((run.labels, run.outcome) for run in results):
             numbers = {"final_" * (name in labels) + name: value for name, value in outcome.numbers.items()}
             cells = {key: None if label == NOT_SET else label for key, label in labels.items()}
-            rows.append(cells | {"status": outcome.status, **numbers, **outcome.details})
+            rows.append(cells | {"status": outcome.verdict, **numbers, **outcome.details})
         numbers_last = ["reached_target", *COSTS_TO_TARGET] if target else []
         last = [
             *numbers_last,

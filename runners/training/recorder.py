@@ -132,7 +132,9 @@ class Recorder:
             save_text(folder.path / name, text)
         summary = self._summarise(last, write_model(folder.path / MODEL, last.evaluation.weights), account)
         warnings = [*last.evaluation.warnings, *self._runtime.conclude(self._scenario, folder, summary)]
-        summary["warnings"] += warnings
+        worsening = self._worsening(last.evaluation)
+        warnings += worsening
+        summary |= {"worsened": bool(worsening), "warnings": summary["warnings"] + warnings}
         figures = (figure.file for figure in self._experiment.task.figures(folder, summary))
         summary["files"] = [MODEL, *files, *(name for name in figures if name != CONVERGENCE_FIGURE)]
         if any(timeline.spans for timeline in account.timelines):
@@ -144,6 +146,16 @@ class Recorder:
             folder.remove_checkpoints()
         self.reporter.remark(warnings=warnings)
         return summary
+
+    def _worsening(self, evaluation: Evaluation) -> list[str]:
+        """A warning, if the run has finished with its headline metric far worse than at the start."""
+        name = next(iter(evaluation.metrics))
+        metric, (first, last) = self._define(evaluation)[name], self._folder.read_table(METRICS)[name][[0, -1]]
+        if self._diverged_at is not None or not metric.is_far_worse(first, last):
+            return []
+        change = f"{metric.label} went from {metric.format(first)} to {metric.format(last)}"
+        mend = self._scenario.algorithm.divergence_mend
+        return [f"the run ended far worse than it began, and may be diverging: {change}; {mend}"]
 
     def _define(self, evaluation: Evaluation) -> Metrics:
         names = [*evaluation.metrics, *evaluation.extras]
