@@ -58,6 +58,10 @@ class Algorithm(Choice):
         """For an asynchronous method: a node's state as a resumed run starts, with all messages in flight lost."""
         return state
 
+    def evaluated_state(self, task: Any, state: Any) -> Any:
+        """What this node adds to the mean that is evaluated and saved as the run's model, or None for nothing."""
+        return state
+
     def report(self, state: Any) -> dict[str, float]:
         """Metrics of its own, under the same names at every step. The nodes' mean goes into metrics.csv."""
         return {}

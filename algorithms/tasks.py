@@ -4,9 +4,11 @@ Algorithms use only the methods of the tensors that a task hands them. They neve
 options can be checked without waiting for it.
 """
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -53,6 +55,28 @@ class DifferentiableTask(Task, ABC):
     """A node with less only relays, since BatchNorm cannot take a batch of one row."""
     batcher: Batcher | None = None
     """Shared by the nodes of a process, if the scenario has `batch_nodes`."""
+
+    @property
+    @abstractmethod
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the model's parameters, by name, in the order in which x holds them."""
+
+    @cached_property
+    def layers(self) -> dict[str, slice]:
+        """Where each layer lies in x. A numbered block, such as `layers.3`, is one layer with all that is in it."""
+        layers: dict[str, slice] = {}
+        end = 0
+        for name, shape in self.shapes.items():
+            block = re.match(r"(?:[^.]*\.)*?\d+(?=\.|$)", name)
+            layer = block[0] if block else name.rpartition(".")[0] or name
+            start, end = end, end + math.prod(shape)
+            layers[layer] = slice(layers[layer].start if layer in layers else start, end)
+        return layers
+
+    def unflatten(self, x: Tensor) -> dict[str, Tensor]:
+        """Views of x or of a gradient, with the parameters' names and shapes."""
+        pieces = x.split_with_sizes([math.prod(shape) for shape in self.shapes.values()])
+        return {name: piece.view(shape) for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)}
 
     @abstractmethod
     def initial_model(self) -> tuple[Tensor, Buffers]:

@@ -10,7 +10,18 @@ from algorithms.consensus import Averaging
 from algorithms.descent import Descent, State
 from algorithms.tasks import BinaryTask, DifferentiableTask, Task
 from gossiplab._commands import Run, compare, plot, run, sweep
-from netsim import Communicator, DeadlockError, InputError, all_reduce, broadcast, gather, gossip
+from netsim import (
+    Communicator,
+    DeadlockError,
+    InputError,
+    Pending,
+    all_reduce,
+    broadcast,
+    gather,
+    gossip,
+    start_all_reduce,
+    start_gossip,
+)
 from netsim.options import ExistingPath
 from runners.compare import Verdict
 from runners.tasks.datasets.torch_task import TorchTask
@@ -36,6 +47,7 @@ __all__ = [
     "InputError",
     "Mixing",
     "PPDSparseClassifier",
+    "Pending",
     "Run",
     "State",
     "Task",
@@ -48,6 +60,8 @@ __all__ = [
     "gossip",
     "plot",
     "run",
+    "start_all_reduce",
+    "start_gossip",
     "sweep",
 ]
 

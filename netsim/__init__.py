@@ -1,7 +1,7 @@
 """What a node program is written against, the Communicator and the collectives, and `run` to run one alone."""
 
-from netsim.collectives import all_reduce, broadcast, gather, gossip
-from netsim.communicator import Communicator
+from netsim.collectives import all_reduce, broadcast, gather, gossip, start_all_reduce, start_gossip
+from netsim.communicator import Communicator, Pending
 from netsim.errors import DeadlockError, InputError
 from netsim.standalone import Outcome, run
 
@@ -10,9 +10,12 @@ __all__ = [
     "DeadlockError",
     "InputError",
     "Outcome",
+    "Pending",
     "all_reduce",
     "broadcast",
     "gather",
     "gossip",
     "run",
+    "start_all_reduce",
+    "start_gossip",
 ]

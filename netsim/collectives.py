@@ -1,28 +1,38 @@
-"""Operations that all nodes call together, written on `send` and `recv`.
+"""Operations that all nodes, or all of a group, call together.
 
 Each adds its terms in an order fixed by rank, never by arrival, so every backend gets the same bits.
 """
 
-from collections.abc import Callable, Coroutine
+import operator
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import nullcontext
-from itertools import pairwise
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from netsim.communicator import Communicator
-from netsim.payloads import Array, Payload, copy_array, flat_view, scale_and_add, weighted
+from netsim.communicator import Communicator, Neighbours, Pending
+from netsim.mailbox import Tag
+from netsim.payloads import Payload, scale_and_add, snapshot, weighted
 
 GOSSIP = "gossip"
+Ranks: TypeAlias = Iterable[int] | None
+"""The ranks that call a collective, in any order. None is all."""
 
 
-def gossip(comm: Communicator, value: Payload, round: int) -> Coroutine[Any, Any, Payload]:
+def gossip(comm: Communicator, value: Payload, round: int, *, group: Ranks = None) -> Coroutine[Any, Any, Payload]:
     """This node's row of W x: the weighted mean of its own and its neighbours' floating-point values.
 
     `round` counts the calls, and picks the matrix of a graph that varies in time. The node's own value stands in for
-    one that was erased.
+    one that was erased, or lies outside the group.
     """
+    if group is not None:
+        return _gossip_within(comm, value, round, group)
     return (
         gossip_by_messages(comm, value, round) if comm.gossip_override is None else comm.gossip_override(value, round)
     )
+
+
+async def _gossip_within(comm: Communicator, value: Payload, round: int, group: Ranks) -> Payload:
+    return await (await start_gossip(comm, value, round, group=group)).wait(comm)
 
 
 async def gossip_by_messages(
@@ -49,30 +59,37 @@ async def gossip_by_messages(
         return total if scale == 1 else weighted(total, scale, in_place=True)
 
 
-async def all_reduce(comm: Communicator, value: Array) -> Array:
-    """The sum over all nodes, equal to the last bit on each.
-
-    Pieces travel round the ring of ranks twice, first to be summed and then to be shared, so a node
-    sends 2 (K - 1) / K times the value's size.
-    """
-    if comm.all_reduce_override is not None:
-        return await comm.all_reduce_override(value)
-    return await ring_all_reduce(comm, value)
+async def start_gossip(comm: Communicator, value: Payload, round: int, *, group: Ranks = None, tag: Tag = 0) -> Pending:
+    """`gossip` of the value as it is now, while the node goes on. Two of one round need different tags."""
+    weights, targets = neighbours_within(comm, round, group)
+    pending = PendingGossip(snapshot(value), weights, f"{GOSSIP} {round} {tag}")
+    comm.send(value, targets, pending.tag)
+    return pending
 
 
-async def ring_all_reduce(comm: Communicator, value: Array) -> Array:
-    total = copy_array(value)
-    if (flat := flat_view(total)) is None:
-        flat = total.reshape(-1)
-    following, preceding = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-    for hop, (outgoing, incoming) in enumerate(pairwise(ring_pieces(comm, len(flat)))):
-        comm.send(flat[outgoing], following, "all-reduce")
-        received = await comm.recv(preceding, "all-reduce")
-        if hop < comm.size - 1:
-            flat[incoming] += received
-        else:
-            flat[incoming] = received
-    return total
+@dataclass(frozen=True)
+class PendingGossip(Pending):
+    value: Payload
+    weights: dict[int, float]
+    tag: Tag
+
+    async def wait(self, comm: Communicator) -> Payload:
+        total = None
+        for source, weight in self.weights.items():
+            received = None if source == comm.rank else await comm.collect(source, self.tag)
+            term = self.value if received is None else received
+            total = weighted(term, weight, in_place=False) if total is None else scale_and_add(total, 1, term, weight)
+        return total
+
+
+async def all_reduce(comm: Communicator, value: Payload, *, group: Ranks = None) -> Payload:
+    """The sum over the nodes that are up, equal to the last bit on each."""
+    return await comm.sum(value, comm.taking_part(_ranks(comm, group)))
+
+
+async def start_all_reduce(comm: Communicator, value: Payload, *, group: Ranks = None, tag: Tag = 0) -> Pending:
+    """`all_reduce` of the value as it is now, while the node goes on. Two under way at once need different tags."""
+    return await comm.start_sum(value, _ranks(comm, group), tag)
 
 
 def all_reduce_bytes(nodes: int, value_bytes: int) -> int:
@@ -80,26 +97,44 @@ def all_reduce_bytes(nodes: int, value_bytes: int) -> int:
     return 2 * (nodes - 1) * value_bytes
 
 
-def ring_pieces(comm: Communicator, length: int) -> list[slice]:
-    """In each hop a node sends one of these and receives the next."""
-    indices = ((comm.rank - hop) % comm.size for hop in range(2 * comm.size - 1))
-    return [slice(length * index // comm.size, length * (index + 1) // comm.size) for index in indices]
+async def broadcast(comm: Communicator, value: Payload | None, *, root: int = 0, group: Ranks = None) -> Payload:
+    """The root's value on every node, sent down a binomial tree. The other nodes' values are ignored.
 
-
-async def broadcast(comm: Communicator, value: Payload | None, *, root: int = 0) -> Payload:
-    """The root's value on every node, sent down a binomial tree. The other nodes' values are ignored."""
-    place = (comm.rank - root) % comm.size
+    It is None where the root, or the node itself, is down.
+    """
+    members, comm = comm.taking_part(_ranks(comm, group, root)), comm.reliable
+    if root not in members:
+        return None
+    size, first = len(members), members.index(root)
+    place = (members.index(comm.rank) - first) % size
     if place:
         parent = place - (1 << (place.bit_length() - 1))
-        value = await comm.recv((parent + root) % comm.size, "broadcast")
-    children = [place + (1 << level) for level in range(place.bit_length(), comm.size.bit_length())]
-    comm.send(value, [(child + root) % comm.size for child in children if child < comm.size], "broadcast")
+        value = await comm.recv(members[(parent + first) % size], "broadcast")
+    children = [place + (1 << level) for level in range(place.bit_length(), size.bit_length())]
+    comm.send(value, [members[(child + first) % size] for child in children if child < size], "broadcast")
     return value
 
 
-async def gather(comm: Communicator, value: Payload, *, root: int = 0) -> list[Payload] | None:
-    """All nodes' values in rank order on the root, and None elsewhere."""
+async def gather(comm: Communicator, value: Payload, *, root: int = 0, group: Ranks = None) -> list[Payload] | None:
+    """All nodes' values in rank order on the root, and None elsewhere. A value that a fault kept away is None."""
+    sources = _ranks(comm, group, root)
     if comm.rank != root:
         comm.send(value, root, "gather")
         return None
-    return [value if source == root else await comm.recv(source, "gather") for source in range(comm.size)]
+    return [value if source == root else await comm.recv(source, "gather") for source in sources]
+
+
+def neighbours_within(comm: Communicator, round: int, group: Ranks) -> Neighbours:
+    neighbours = comm.neighbours(round)
+    return neighbours if group is None else neighbours.among(set(_ranks(comm, group)).__contains__, comm.rank)
+
+
+def _ranks(comm: Communicator, group: Ranks, *needed: int) -> Sequence[int]:
+    everyone = range(comm.size)
+    ranks = everyone if group is None else tuple(sorted(set(map(operator.index, group))))
+    for rank in comm.rank, *needed:
+        if rank not in ranks:
+            raise ValueError(f"node {rank} is not in the group; only a group's members call a collective, or are root")
+    if ranks[0] < 0 or ranks[-1] >= comm.size:
+        raise ValueError(f"a group holds ranks from 0 to {comm.size - 1}, not {ranks[0 if ranks[0] < 0 else -1]}")
+    return everyone if len(ranks) == comm.size else ranks

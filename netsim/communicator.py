@@ -5,14 +5,16 @@ numbers on every backend and network. `recv_any` and `poll` give that up: they d
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from netsim.mailbox import Tag
-from netsim.payloads import Array, Payload
+from netsim.payloads import Payload
 
 T = TypeVar("T")
+Work: TypeAlias = float | Callable[[T], float]
 _SENT = nullcontext()
 
 
@@ -21,6 +23,29 @@ class Neighbours(NamedTuple):
     """The weight of each node whose value this node takes in, itself included, in rank order."""
     targets: tuple[int, ...]
     """The other nodes that take in this node's value."""
+
+    def among(self, keeps: Callable[[int], bool], rank: int) -> "Neighbours":
+        """Node `rank` itself takes the weight of those that are left out, which keeps symmetric weights symmetric."""
+        weights = {node: weight for node, weight in self.weights.items() if node == rank or keeps(node)}
+        if lost := [weight for node, weight in self.weights.items() if node not in weights]:
+            weights = dict(sorted((weights | {rank: weights.get(rank, 0.0) + sum(lost)}).items()))
+        return Neighbours(weights, tuple(filter(keeps, self.targets)))
+
+
+class Pending(ABC):
+    """A collective that has been started. It is plain data, so a method keeps it in its state from step to step."""
+
+    @abstractmethod
+    async def wait(self, comm: "Communicator") -> Payload:
+        """Its result. Call it once, with the Communicator of the step that waits."""
+
+
+@dataclass(frozen=True)
+class PendingSum(Pending):
+    tag: Tag
+
+    async def wait(self, comm: "Communicator") -> Payload:
+        return await comm.finish_sum(self.tag)
 
 
 class Communicator(ABC):
@@ -31,9 +56,8 @@ class Communicator(ABC):
     erases: bool = False
     """Whether messages can be erased in this run. The receiver of one then gets None for its payload."""
 
-    # The collectives defer to these where they are set, as by compression, the simulator and MPI.
+    # `gossip` defers to this where it is set, as by compression, the simulator and MPI.
     gossip_override: Callable[[Payload, int], Coroutine[Any, Any, Payload]] | None = None
-    all_reduce_override: Callable[[Array], Awaitable[Array]] | None = None
 
     @abstractmethod
     def neighbours(self, round: int = 0) -> Neighbours:
@@ -64,9 +88,38 @@ class Communicator(ABC):
         """Like `recv_any`, but None if nothing has arrived. No simulated time passes, so do not spin on it."""
 
     @abstractmethod
-    async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
-        """Return `fn(*args)`. In simulation, `work` decides how long that takes.
+    async def compute(
+        self, fn: Callable[..., T], *args: Any, work: Work[T], steps: float = 1, seconds: float | None = None
+    ) -> T:
+        """Return `fn(*args)`. The other arguments say how long that takes in simulation.
 
-        It is a number of floating-point operations, or a function that gives it from the result and is
-        called only where the number is needed.
+        Where nodes have a speed, `work` decides: a number of floating-point operations, or a function that gives it
+        from the result and is called only where the number is needed. Where they have a fixed step time, it takes
+        `steps` of those. `seconds` replaces both.
         """
+
+    # What follows serves the collectives, and is not public.
+
+    @property
+    def reliable(self) -> "Communicator":
+        """This node's end of the network without faults and compression."""
+        return self
+
+    def taking_part(self, group: Sequence[int]) -> Sequence[int]:
+        """Those of the group that are up. A node that is down is alone."""
+        return group
+
+    async def collect(self, source: int, tag: Tag) -> Payload:
+        """`recv` for a message that is known to have left, whatever has happened to its link since."""
+        return await self.recv(source, tag)
+
+    @abstractmethod
+    async def sum(self, value: Payload, members: Sequence[int]) -> Payload:
+        """The ring all-reduce among these nodes, which are in rank order."""
+
+    @abstractmethod
+    async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
+        """The same, beside the node's program. All its bytes count as sent now."""
+
+    @abstractmethod
+    async def finish_sum(self, tag: Tag) -> Payload: ...

@@ -5,12 +5,13 @@ Both ends of a link know when it is down, and the receiver of an erased message 
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from netsim.communicator import Communicator, Neighbours
+from netsim.communicator import Communicator, Neighbours, Pending
+from netsim.errors import InputError
 from netsim.mailbox import Tag
 from netsim.options import Options
 from netsim.payloads import Payload
@@ -100,12 +101,7 @@ class FaultyView(View):
         self._received: Counter[int] = Counter()
 
     def neighbours(self, round: int = 0) -> Neighbours:
-        """The node itself takes the weight of those that it cannot reach, which keeps symmetric weights symmetric."""
-        whole = self.inner.neighbours(round)
-        weights = {node: weight for node, weight in whole.weights.items() if node == self.rank or self._reaches(node)}
-        if lost := [weight for node, weight in whole.weights.items() if node not in weights]:
-            weights = dict(sorted((weights | {self.rank: weights.get(self.rank, 0.0) + sum(lost)}).items()))
-        return whole._replace(weights=weights, targets=tuple(filter(self._reaches, whole.targets)))
+        return self.inner.neighbours(round).among(self._reaches, self.rank)
 
     def send(self, payload: Payload, to: int | Iterable[int], tag: Tag = 0) -> None:
         self.inner.send(payload, filter(self._reaches, to if isinstance(to, Iterable) else [to]), tag)
@@ -119,6 +115,25 @@ class FaultyView(View):
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
         arrived = None if self.is_down else self.inner.poll(tag)
         return arrived and self._unless_erased(*arrived)
+
+    def taking_part(self, group: Sequence[int]) -> Sequence[int]:
+        up = [node for node in group if not self._faults.node_is_down(self._seed, node, self._t)]
+        return (self.rank,) if self.is_down else group if len(up) == len(group) else tuple(up)
+
+    async def collect(self, source: int, tag: Tag) -> Payload:
+        self._refuse_crashes()
+        return self._unless_erased(source, await self.inner.collect(source, tag))[1]
+
+    async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
+        self._refuse_crashes()
+        return await self.inner.start_sum(value, members, tag)
+
+    def _refuse_crashes(self) -> None:
+        if keys := [key for key, fault in self._faults.asked().items() if fault == "node_failure"]:
+            raise InputError(
+                f"faults.{keys[0]}: a node that crashes forgets what it has started, so `start_gossip` and "
+                "`start_all_reduce` cannot run under it; remove the key, or use `gossip` and `all_reduce`"
+            )
 
     def _reaches(self, node: int) -> bool:
         return not (

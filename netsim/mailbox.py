@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -18,10 +18,20 @@ class Message:
     open: Callable[[], Payload]
     size: int = 0
     """The bytes that it counts for, where the backend needs them."""
+    epoch: int = 0
+    """The checkpoints that its sender had passed, where the backend needs them."""
     arrival: float = math.inf
     """Its place in the order of arrivals; infinite while it is on its way."""
     behind: "deque[Message] | None" = None
     """While it is the first of its source and tag: the later ones. Mostly there are none."""
+
+    def hold(self, payload: Payload) -> None:
+        self.open = lambda: payload
+
+    def peek(self) -> Payload:
+        """The payload, which can still be opened afterwards."""
+        self.hold(payload := self.open())
+        return payload
 
 
 class Mailbox:
@@ -35,6 +45,20 @@ class Mailbox:
         if first is not message:
             first.behind = first.behind or deque()
             first.behind.append(message)
+
+    def put_first(self, message: Message) -> None:
+        """A message from before the run was resumed. It has arrived, and comes before all of its source and tag."""
+        by_source = self._first.setdefault(message.tag, {})
+        if (first := by_source.get(message.source)) is not None:
+            message.behind, first.behind = deque([first, *(first.behind or ())]), None
+        by_source[message.source] = message
+        self.mark_arrived(message)
+
+    def unread(self) -> Iterator[Message]:
+        for by_source in self._first.values():
+            for first in by_source.values():
+                yield first
+                yield from first.behind or ()
 
     def mark_arrived(self, message: Message) -> None:
         message.arrival = self._arrivals = self._arrivals + 1

@@ -28,6 +28,11 @@ def size_of(payload: Payload) -> int:
     return sum(map(size_of, payload)) if isinstance(payload, tuple) else int(payload.nbytes)
 
 
+def measure(array: Array) -> tuple[int, float]:
+    """Its count of numbers, and the bytes of each."""
+    return array.nbytes // array.itemsize, array.itemsize
+
+
 def is_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 

@@ -1,9 +1,9 @@
 """A Communicator in front of another. Faults and compression are such views, so that no algorithm knows of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from netsim.communicator import Communicator, Neighbours
+from netsim.communicator import Communicator, Neighbours, Pending, Work
 from netsim.mailbox import Tag
 from netsim.payloads import Payload
 
@@ -11,13 +11,14 @@ T = TypeVar("T")
 
 
 class View(Communicator):
-    """Passes everything on to `inner`. A subclass overrides what it changes."""
+    """Passes everything on to `inner`. A subclass overrides what it changes.
+
+    It does not take over `gossip_override`, which would send its messages past the view.
+    """
 
     def __init__(self, inner: Communicator) -> None:
         self.inner = inner
         self.rank, self.size, self.erases = inner.rank, inner.size, inner.erases
-        # Not `gossip_override`, which would send its messages past this view.
-        self.all_reduce_override = inner.all_reduce_override
 
     def neighbours(self, round: int = 0) -> Neighbours:
         return self.inner.neighbours(round)
@@ -34,5 +35,26 @@ class View(Communicator):
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
         return self.inner.poll(tag)
 
-    async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
-        return await self.inner.compute(fn, *args, work=work)
+    async def compute(
+        self, fn: Callable[..., T], *args: Any, work: Work[T], steps: float = 1, seconds: float | None = None
+    ) -> T:
+        return await self.inner.compute(fn, *args, work=work, steps=steps, seconds=seconds)
+
+    @property
+    def reliable(self) -> Communicator:
+        return self.inner.reliable
+
+    def taking_part(self, group: Sequence[int]) -> Sequence[int]:
+        return self.inner.taking_part(group)
+
+    async def collect(self, source: int, tag: Tag) -> Payload:
+        return await self.inner.collect(source, tag)
+
+    async def sum(self, value: Payload, members: Sequence[int]) -> Payload:
+        return await self.inner.sum(value, members)
+
+    async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
+        return await self.inner.start_sum(value, members, tag)
+
+    async def finish_sum(self, tag: Tag) -> Payload:
+        return await self.inner.finish_sum(tag)

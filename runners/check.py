@@ -10,8 +10,9 @@ from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
 from runners.training.launch import RunRequest
 
+STEPS = 12
 # On a path the nodes differ in their neighbours, which a ring would hide.
-SMALL_RUN = "steps=12", "eval_every=3", "topology.kind=path", "topology.nodes=3"
+SMALL_RUN = f"steps={STEPS}", "eval_every=3", "topology.kind=path", "topology.nodes=3"
 
 
 @command
@@ -23,6 +24,9 @@ def main(argv: list[str] | None) -> int:
 
     request = RunRequest(BUNDLED / "default.toml", [*SMALL_RUN, f"algorithm.name={args.algorithm}", *args.overrides])
     scenario = load_scenario(request.scenario, request.overrides)
+    # Two rounds and a half, so that a checkpoint can fall inside one; unless the user says how many steps.
+    steps = max(STEPS, 5 * scenario.algorithm.get_period() // 2)
+    request = request._replace(overrides=[*SMALL_RUN, f"steps={steps}", *request.overrides[len(SMALL_RUN) :]])
     # Imported only now, so that bad input is answered at once.
     from runners.contract.checks import Contract, Skip
 

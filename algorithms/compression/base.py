@@ -54,9 +54,9 @@ class Compression(Choice):
         """The Communicator for step t, or None to use `comm` itself. `memory` is None at first."""
         return None
 
-    def message_bytes(self, values: int, itemsize: int) -> int:
-        """What is sent for an array of so many values, each of `itemsize` bytes."""
-        return values * itemsize
+    def message_for(self, values: np.ndarray) -> Payload:
+        """What is sent for a flat array, to tell its size."""
+        return values
 
 
 class Compressor(Compression):
@@ -95,9 +95,8 @@ class Compressor(Compression):
     def around(self, comm: Communicator, task: Task, memory: Memory | None, t: int) -> ChocoView:
         return ChocoView(comm, self, task.seed, memory, t)
 
-    def message_bytes(self, values: int, itemsize: int) -> int:
-        code = self.encode(np.zeros(values, f"f{itemsize}"), lambda: np.random.default_rng(0))
-        return sum(array.nbytes for array in code)
+    def message_for(self, values: np.ndarray) -> Payload:
+        return self.encode(values, lambda: np.random.default_rng(0))
 
 
 class ChocoView(View):

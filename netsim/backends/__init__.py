@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, SupportsBytes, TypeAlias, TypeVar
 
-from netsim.backends.endpoint import Endpoint
+from netsim.backends.endpoint import Endpoint, InFlight
 from netsim.backends.timeline import Timeline
 from netsim.payloads import Array
 
 T = TypeVar("T")
 Program: TypeAlias = Callable[[Endpoint], Coroutine[Any, Any, T]]
-EVALUATION = "evaluation"
+EVALUATION, CHECKPOINT = "evaluation", "checkpoint"
 
 
 class Snapshot(NamedTuple):
@@ -111,6 +111,10 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def cut(self, comm: Endpoint, record: Callable[[InFlight], Any], review: Review) -> None:
+        """`observe` for a checkpoint. Each node's record is made from what was then on its way to it."""
+
+    @abstractmethod
     def meet(self, wanted: bool) -> None:
         """Let the coordinator decide, if this node or another wants that. Nodes that wait for a message join in."""
 
@@ -118,5 +122,5 @@ class Backend(ABC):
     def usage(self, comm: Endpoint) -> Usage: ...
 
     @abstractmethod
-    async def catch_up(self, comm: Endpoint, usage: Usage) -> None:
-        """As a node's first act, take its clock and counts to where they were. All nodes have a tape, or none has."""
+    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight) -> None:
+        """As a node's first act, take its clock, counts and messages to where they were. All have a tape, or none."""

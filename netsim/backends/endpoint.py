@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from netsim.communicator import Communicator, Neighbours
 from netsim.mailbox import Mailbox, Message, Tag
@@ -13,6 +13,36 @@ from netsim.payloads import Payload, size_of
 
 if TYPE_CHECKING:
     from netsim.topologies.mixing import Mixing
+
+OUT_OF_STEP = (
+    "a node has received a message in an earlier step than it was sent, or the members of an all-reduce have "
+    "started it in different steps"
+)
+
+
+class InFlight(NamedTuple):
+    """What was on its way to a node at a checkpoint."""
+
+    messages: Sequence[tuple[int, Tag, Payload]] = ()
+    """Their sources, tags and payloads. Those of one source and tag are in the order in which they were sent."""
+    sums: Mapping[Tag, Payload] = {}
+    """The results of the all-reduces that it had started and not yet waited for."""
+    problem: str = ""
+    """Why the nodes' states at this step cannot serve as a checkpoint, if so."""
+
+
+def unused_tag(tag: Tag, under_way: Container[Tag]) -> Tag:
+    if (tag := plain_tag(tag)) in under_way:
+        raise ValueError(
+            f"an all-reduce with tag {tag!r} is under way; wait for it first, or give this one another tag"
+        )
+    return tag
+
+
+def used_tag(tag: Tag, under_way: Container[Tag]) -> Tag:
+    if tag not in under_way:
+        raise ValueError(f"no all-reduce with tag {tag!r} is under way; wait for each once, and then drop it")
+    return tag
 
 
 def plain_tag(tag: Tag) -> Tag:
@@ -30,7 +60,8 @@ class Endpoint(Communicator):
         self.bytes_sent_to: dict[int, int] = {}
         self.messages_sent = 0
         self._mixing = mixing
-        self._mailbox = Mailbox()
+        self.mailbox = Mailbox()
+        self._size_of = size_of
 
     def neighbours(self, round: int = 0) -> Neighbours:
         return self._mixing.neighbours(self.rank, round)
@@ -38,18 +69,18 @@ class Endpoint(Communicator):
     def send(self, payload: Payload, to: int | Iterable[int], tag: Tag = 0) -> None:
         if targets := self._peers(to):
             self._transmit(payload, targets, plain_tag(tag))
-            self.count_sent(size_of(payload), targets)
+            self.count_sent(self._size_of(payload), targets)
 
     async def recv(self, source: int, tag: Tag = 0) -> Payload:
-        return (await self._next(self._peer(source), plain_tag(tag))).open()
+        return self._open(await self._next(self._peer(source), plain_tag(tag)))
 
     async def recv_any(self, tag: Tag = 0) -> tuple[int, Payload]:
         message = await self._next(None, plain_tag(tag))
-        return message.source, message.open()
+        return message.source, self._open(message)
 
     def poll(self, tag: Tag = 0) -> tuple[int, Payload] | None:
-        message = self._mailbox.take(None, plain_tag(tag))
-        return None if message is None else (message.source, message.open())
+        message = self.mailbox.take(None, plain_tag(tag))
+        return None if message is None else (message.source, self._open(message))
 
     def count_sent(self, size: int, targets: Sequence[int]) -> None:
         self.bytes_sent += size * len(targets)
@@ -70,8 +101,11 @@ class Endpoint(Communicator):
     async def _wait(self, source: int | None, tag: Tag) -> None:
         """Return when such a message may have arrived."""
 
+    def _open(self, message: Message) -> Payload:
+        return message.open()
+
     async def _next(self, source: int | None, tag: Tag) -> Message:
-        while (message := self._mailbox.take(source, tag)) is None:
+        while (message := self.mailbox.take(source, tag)) is None:
             await self._wait(source, tag)
         return message
 

@@ -19,7 +19,7 @@ from netsim.backends.timeline import ACTIVITIES
 from netsim.errors import InputError
 from netsim.limits import MAX_NODES
 
-COMPUTE, SEND, RECV, OBSERVE, SKIP, ROUND = range(6)
+COMPUTE, SEND, RECV, OBSERVE, SKIP, ROUND, START, WAIT, HOLD = range(9)
 # Steps repeat themselves, so a block shrinks to about a hundred bytes.
 OPERATIONS_A_BLOCK, DISTINCT_A_BLOCK = 4096, 256
 LENGTH = struct.Struct("<I")
@@ -80,7 +80,7 @@ def check_counts(rank: int, nodes: int, time_s: Any, seconds: Any, bytes_sent_to
         raise ValueError("not a node's counts")
 
 
-def messages_among(stored: bytes, operations: int) -> int:
+def messages_among(stored: bytes, operations: int, nodes: int) -> int:
     """How many a node has sent after so many of its tape's operations."""
     sent = 0
     for kind, *details in itertools.islice(operations_on(stored), operations):
@@ -88,6 +88,8 @@ def messages_among(stored: bytes, operations: int) -> int:
             sent = json.loads(details[0])[-1]
         elif kind in (SEND, ROUND):
             sent += len(details[0])
+        elif kind == START:
+            sent += 2 * (len(details[0] or range(nodes)) - 1)
     return sent
 
 
@@ -110,14 +112,21 @@ def _blocks_of(stored: bytes, nodes: int) -> Iterator[tuple[list[Any], bytes]]:
 
 def _is_playable(rank: int, nodes: int, kind: Any, *details: Any) -> bool:
     match details:
-        case [work] if kind == COMPUTE:
-            return _is_amount(work)
+        case [_] | [_, _] | [_, _, _] if kind == COMPUTE:
+            return all(map(_is_amount, details))
         case [list(targets), int() | str(), size] if kind == SEND:
             return _is_count(size) and all(_is_peer(target, rank, nodes) for target in targets)
-        case [source, int() | str()] if kind == RECV:
+        case [source, int() | str()] if kind in (RECV, HOLD):
             return _is_peer(source, rank, nodes)
         case [list(targets), list(sources), size] if kind == ROUND:
             return _is_count(size) and all(_is_peer(other, rank, nodes) for other in targets + sources)
+        case [list() | None as members, int() | str(), list(parts)] if kind == START:
+            others = [rank] if members is None else sorted(set(members))
+            is_group = rank in others and all(other == rank or _is_peer(other, rank, nodes) for other in others)
+            is_sized = all(_is_count(count) and _is_amount(each) and count * each < 2**63 for count, each in parts)
+            return members in (None, others) and is_group and is_sized
+        case [int() | str()] if kind == WAIT:
+            return True
         case [str(counts)] if kind == SKIP:
             check_counts(rank, nodes, *json.loads(counts))
             return True

@@ -25,6 +25,7 @@ class Timeline:
         "_most_spans",
         "_since",
         "_transfers",
+        "busy_until",
         "held_up",
         "seconds",
         "spans",
@@ -39,6 +40,8 @@ class Timeline:
         # The stretch before is booked late, since it goes on if this one turns out to take no time.
         self._earlier, self._earlier_since = "", 0.0
         self.held_up = False
+        self.busy_until = 0.0
+        """Until then the node computes, even if its program has gone on to an exchange that this hides."""
         self._transfers = 0
 
     def hold_up(self, now: float) -> None:
@@ -72,6 +75,8 @@ class Timeline:
     def _switch(self, activity: str, now: float) -> None:
         if activity == self._activity:
             return
+        if now < self.busy_until:
+            now = self.busy_until
         if now > self._since:
             self._book_earlier()
             self._earlier, self._earlier_since, self._since = self._activity, self._since, now

@@ -46,7 +46,7 @@ class ComputeModel(Options):
             raise ValueError("set step_time or speed, not both")
         return table if given else table | {"speed": "10 GFLOP/s"}
 
-    def processors(self, nodes: int, seed: int) -> list[Processor]:
+    def processors(self, nodes: int, seed: int, overlap: float = 0.0) -> list[Processor]:
         factors = spread_factors(self.spread, nodes, seed, "compute")
         for rank, factor in (self.slowdown or {}).items():
             if not rank.isdecimal() or int(rank) >= nodes:
@@ -59,6 +59,8 @@ class ComputeModel(Options):
                 self._delays(seed, rank) if self.jitter or self.straggling else None,
                 (self.send_overhead or 0.0) * factor,
                 factor / self.receive_speed if self.receive_speed else 0.0,
+                factor,
+                overlap,
             )
             for rank, factor in enumerate(factors)
         ]
@@ -79,7 +81,13 @@ class Processor(NamedTuple):
     """A factor for each computation in turn."""
     seconds_a_message: float = 0.0
     seconds_a_byte: float = 0.0
+    slowdown: float = 1.0
+    """Its own factor, which the times above hold already."""
+    overlap: float = 0.0
+    """The share of a step that goes on while the node's program has moved on to its exchange."""
 
-    def duration(self, work: float) -> float:
-        seconds = (self.step_time or 0.0) if self.speed is None else work / self.speed
+    def duration(self, work: float, steps: float = 1, seconds: float | None = None) -> float:
+        if seconds is not None:
+            return seconds * self.slowdown
+        seconds = steps * (self.step_time or 0.0) if self.speed is None else work / self.speed
         return seconds if self.delays is None else seconds * next(self.delays)

@@ -13,6 +13,7 @@ import numpy as np
 from netsim.backends.mpi.communicator import MpiCommunicator, complete
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
+from netsim.communicator import Work
 from netsim.faults import Faults
 from netsim.topologies import TOPOLOGIES
 from netsim.views import View
@@ -26,14 +27,22 @@ T = TypeVar("T")
 
 
 class _Meter(View):
-    """Adds up what the simulator charges for: computations, or with `by_work` their operations."""
+    """Adds up what the simulator charges for: steps, or with `by_work` their operations."""
 
     by_work = False
     total = 0.0
+    priced_s = 0.0
+    """What the computations that name their own seconds took. The simulator adds those to a step's time."""
 
-    async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
+    async def compute(
+        self, fn: Callable[..., T], *args: Any, work: Work[T], steps: float = 1, seconds: float | None = None
+    ) -> T:
+        started = time.perf_counter()
         result = await self.inner.compute(fn, *args, work=work)
-        self.total += (work(result) if callable(work) else work) if self.by_work else 1
+        if seconds is not None:
+            self.priced_s += time.perf_counter() - started
+        else:
+            self.total += (work(result) if callable(work) else work) if self.by_work else steps
         return result
 
 
@@ -49,12 +58,12 @@ def measure_compute(experiment: Experiment, world: World, prober: Prober, budget
     def run_freely(seconds: float) -> np.ndarray:
         """Each rank's seconds, steps and charge."""
         prober.share([])
-        meter.total, taken, started = 0, 0, time.perf_counter()
+        meter.total, meter.priced_s, taken, started = 0, 0, 0, time.perf_counter()
         while not taken or time.perf_counter() - started < seconds:
             next(steps)
             taken += 1
         wire.synchronize()
-        return prober.share([time.perf_counter() - started, taken, meter.total]).T
+        return prober.share([time.perf_counter() - started - meter.priced_s, taken, meter.total]).T
 
     def take(count: int) -> None:
         for _ in range(count):
@@ -69,7 +78,8 @@ def measure_compute(experiment: Experiment, world: World, prober: Prober, budget
     if in_step and usual:
         # Nodes that wait for each other start each step with cold caches, and go at the pace of its unluckiest.
         period = algorithm.get_period()
-        together = prober.time_in_step(lambda: take(period), budget_s * 6 / 8) / period
+        priced_s = meter.priced_s / taken[world.rank]
+        together = prober.time_in_step(lambda: take(period), budget_s * 6 / 8) / period - priced_s
         each = charged / taken * [usual * slowdown.get(str(rank), 1) for rank in range(world.size)]
         usual *= max(1, together / each.max())
     alone.close()

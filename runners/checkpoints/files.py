@@ -67,8 +67,11 @@ def _check_node(saved: Any, rank: int, nodes: int) -> int:
     check_counts(rank, nodes, **usage)
     if type(steps) is not int or steps < 0 or "state" not in saved or not isinstance(saved["memory"], dict | None):
         raise ValueError("not a node")
+    messages, sums = saved.get("in_flight", ([], {}))
+    if not isinstance(sums, dict) or any(source not in range(nodes) or source == rank for source, _, _ in messages):
+        raise ValueError("not a node's messages")
     if tape is not None and (
-        operations > check_tape(tape, rank, nodes) or messages_among(tape, operations) != usage["messages_sent"]
+        operations > check_tape(tape, rank, nodes) or messages_among(tape, operations, nodes) != usage["messages_sent"]
     ):
         raise ValueError("the tape does not lead to this node")
     return int(steps)

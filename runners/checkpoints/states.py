@@ -84,6 +84,20 @@ def pack(state: Any, classes: Mapping[str, type]) -> bytes:
     return b"".join([LENGTH.pack(len(tree)), tree, *contents])
 
 
+def with_entry(packed: bytes, key: str, value: Any) -> bytes:
+    """A packed dict with one more entry."""
+    entry = pack({key: value}, {})
+    (first, contents), (second, more) = _split(packed), _split(entry)
+    tree = json.dumps(first + second[1:], separators=(",", ":")).encode()
+    return b"".join([LENGTH.pack(len(tree)), tree, memoryview(packed)[contents:], memoryview(entry)[more:]])
+
+
+def _split(packed: bytes) -> tuple[Any, int]:
+    """The tree, and where the contents begin."""
+    position = LENGTH.size + int.from_bytes(packed[: LENGTH.size], "little")
+    return json.loads(packed[LENGTH.size : position]), position
+
+
 def unpack(packed: bytes, classes: Mapping[str, type], device: str) -> Any:
     def array(raw: np.ndarray, dtype: str, shape: list[int] | None) -> Any:
         values = raw.copy().view(dtype)
@@ -110,8 +124,7 @@ def skim(packed: bytes) -> Any:
 
 
 def _decode(packed: bytes, array: Callable[..., Any], tensor: Callable[..., Any], record: Callable[..., Any]) -> Any:
-    position = LENGTH.size + int.from_bytes(packed[: LENGTH.size], "little")
-    tree = json.loads(packed[LENGTH.size : position])
+    tree, position = _split(packed)
 
     def fetch(size: int, item_size: int, shape: list[int]) -> np.ndarray:
         nonlocal position

@@ -3,16 +3,18 @@
 import contextlib
 import io
 import itertools
+import math
 import os
 import shutil
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from netsim import Communicator, InputError
+from netsim import Communicator, InputError, Pending
+from netsim.backends.endpoint import OUT_OF_STEP
 from netsim.backends.simulated import Simulation
 from netsim.mailbox import Tag
 from netsim.payloads import Payload
@@ -35,24 +37,34 @@ UNEVEN = [
 ]
 NUMBERS = {"model_sha256": "weights", "bytes_sent": "bytes"}
 MPI_PATIENCE_S = 300
+AUDITED_LENGTHS = 3
 
 
 class Audit:
-    """A simulated run in which every step is watched: what it sends and receives, and what it does to its state."""
+    """A simulated run in which every step is watched: what it sends and receives, and what it does to its state.
+
+    It is longer than the scenario, so that a message which is due later can be told from one that is never received.
+    """
 
     def __init__(self, scenario: Scenario) -> None:
-        self.ledger: Counter[tuple[int, int, int, Tag]] = Counter()
-        """By step, source, target and tag: the messages sent, less those received."""
+        self.unread: defaultdict[tuple[int, int, Tag], deque[int]] = defaultdict(deque)
+        """By source, target and tag: the steps that sent the messages which have not been received."""
+        self.unwaited: dict[tuple[int, Tag], int] = {}
+        """By node and tag: the steps that started the all-reduces which have not been waited for."""
+        self.in_flight: Counter[int] = Counter()
+        """After so many steps: how many of both were under way, as far as they were taken in the end."""
+        self.too_early: str | None = None
         self.depends_on_timing = False
         self.first_change: int | None = None
         """The first step that changed the state that it was given."""
         self.unsavable: str | None = None
         self._experiment = Experiment(scenario, CPU)
+        self.steps = AUDITED_LENGTHS * (scenario.steps or 0)
         Simulation(*self._experiment.hardware()).run(self._run_node)
 
     async def _run_node(self, comm: Communicator) -> None:
-        scenario, node = self._experiment.scenario, Node(self._experiment, comm.rank)
-        while node.steps != scenario.steps and not scenario.algorithm.is_done(node.state):
+        algorithm, node = self._experiment.scenario.algorithm, Node(self._experiment, comm.rank)
+        while not (algorithm.is_done(node.state) if algorithm.ends_by_itself else node.steps == self.steps):
             given, before = node.state, self._packed(node.state)
             await node.step(_Bookkeeper(comm, self, node.steps))
             if self._packed(given) != before:
@@ -77,13 +89,36 @@ class _Bookkeeper(View):
 
     def send(self, payload: Payload, to: int | Iterable[int], tag: Tag = 0) -> None:
         targets = list(to) if isinstance(to, Iterable) else [to]
-        self._audit.ledger.update((self._t, self.rank, target, tag) for target in targets)
+        for target in targets:
+            self._audit.unread[self.rank, target, tag].append(self._t)
         super().send(payload, targets, tag)
 
     async def recv(self, source: int, tag: Tag = 0) -> Payload:
         payload = await super().recv(source, tag)
-        self._audit.ledger[self._t, source, self.rank, tag] -= 1
+        sent = self._audit.unread[source, self.rank, tag].popleft()
+        self._audit.in_flight.update(range(sent + 1, self._t + 1))
+        if sent > self._t:
+            self._audit.too_early = self._audit.too_early or (
+                f"in step {self._t + 1}, node {self.rank} waits for a message with tag {tag!r} that node {source} "
+                f"sends only in step {sent + 1}, so no checkpoint can lie between; send it no later than that step"
+            )
         return payload
+
+    @property
+    def reliable(self) -> Communicator:
+        return self
+
+    async def collect(self, source: int, tag: Tag) -> Payload:
+        return await self.recv(source, tag)
+
+    async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
+        self._audit.unwaited[self.rank, tag] = self._t
+        return await super().start_sum(value, members, tag)
+
+    async def finish_sum(self, tag: Tag) -> Payload:
+        total = await super().finish_sum(tag)
+        self._audit.in_flight.update(range(self._audit.unwaited.pop((self.rank, tag)) + 1, self._t + 1))
+        return total
 
     async def recv_any(self, tag: Tag = 0) -> tuple[int, Payload]:
         self._audit.depends_on_timing = True
@@ -136,13 +171,18 @@ class Contract:
         self._require_synchronous()
         if self._audit.depends_on_timing:
             return "it uses poll or recv_any; declare `asynchronous = True`"
-        for (t, source, target, tag), count in self._audit.ledger.items():
-            if count:
-                return (
-                    f"in step {t + 1}, node {source} sends node {target} a message with tag {tag!r} that is not "
-                    "received in that step, so a checkpoint would lose it; receive it, or declare `asynchronous = True`"
-                )
-        return None
+        audit, patience = self._audit, self._scenario.steps or 0
+        overdue = audit.steps - patience if patience else math.inf
+        later = f"within {patience} steps" if patience else "by the end"
+        mend = "; if it is due later, check with a larger --set steps" * bool(patience)
+        for (source, target, tag), steps in audit.unread.items():
+            if steps and steps[0] < overdue:
+                sent = f"in step {steps[0] + 1}, node {source} sends node {target} a message with tag {tag!r}"
+                return f"{sent} that is not received {later}, and such messages pile up{mend}"
+        for (rank, tag), t in audit.unwaited.items():
+            if t < overdue:
+                return f"in step {t + 1}, node {rank} starts an all-reduce with tag {tag!r}, and never waits{mend}"
+        return audit.too_early
 
     def _is_the_same_on_another_network(self) -> str | None:
         self._require_synchronous()
@@ -182,8 +222,12 @@ class Contract:
             raise Skip("it needs a fixed number of steps, 2 or more")
         if self._audit.unsavable:
             return self._audit.unsavable
-        settings = *UNEVEN, f"checkpoint_every={self._scenario.steps // 2 + 1}"
+        # A step of the second half, so that it is the only one besides the last; where most is in flight.
+        steps = range(min(self._scenario.steps // 2 + 1, self._scenario.steps - 1), self._scenario.steps)
+        settings = *UNEVEN, f"checkpoint_every={max(steps, key=self._audit.in_flight.__getitem__)}"
         whole = self._run(*settings)
+        if len(newest_first(whole.path)) < 2:
+            return f"no checkpoint was saved, as when the run has diverged, or when {OUT_OF_STEP}"
         stopped = RunFolder(Path(shutil.copytree(whole.path, next(self._folders))))
         for path in stopped.path / SUMMARY, *newest_first(stopped.path)[:1]:
             path.unlink()

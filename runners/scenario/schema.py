@@ -14,6 +14,7 @@ from algorithms.registry import ALGORITHMS
 from netsim.errors import InputError, suggest
 from netsim.faults import Faults
 from netsim.hardware.compute_model import ComputeModel
+from netsim.hardware.full_size import FullSize
 from netsim.hardware.network_model import NetworkModel
 from netsim.options import Choice, ExistingPath, Options
 from netsim.topologies import TOPOLOGIES, Topology
@@ -93,6 +94,7 @@ def tables_for(task: str) -> dict[str, type[Options] | Menu]:
         "algorithm": MENUS["algorithm"],
         "compression": MENUS["compression"],
         "faults": Faults,
+        "full_size": FullSize,
     }
 
 
@@ -129,11 +131,16 @@ class Scenario(Options):
     algorithm: Algorithm
     compression: Compression
     faults: Faults
+    full_size: FullSize
 
     @model_validator(mode="after")
     def _check_conditions(self) -> Self:
         algorithm, nodes = self.algorithm, self.topology.nodes
         self.definition.check(self.task_settings())
+        if self.full_size.parameters and algorithm.ends_by_itself:
+            raise ValueError(
+                f"[full_size]: what {algorithm.name} sends does not follow a model's size; remove the table"
+            )
         if self.compression.name != "none":
             algorithm.check_compression()
         for key, fault in self.faults.asked().items():
@@ -174,7 +181,9 @@ class Scenario(Options):
             options = getattr(self, name)
             selected = {MENUS[name].selector: options.name} if name in MENUS else {}
             document[name] = selected | options.model_dump(mode="json", exclude_none=True)
+        if not self.full_size.parameters:
+            del document["full_size"]
         return tomli_w.dumps(document)
 
 
-TABLES = ("topology", "network", "compute", "data", "model", "algorithm", "compression", "faults")
+TABLES = ("topology", "network", "compute", "data", "model", "algorithm", "compression", "faults", "full_size")

@@ -17,6 +17,7 @@ PARAMETERS = {
     "step": ["comm", "task", "state", "t"],
     "finish": ["comm", "task", "state"],
     "restart": ["comm", "task", "state"],
+    "evaluated_state": ["task", "state"],
 }
 HEEDED_BY = {
     "gamma": ["accumulate"],
@@ -69,8 +70,8 @@ def _problem_with(algorithm: type[Algorithm]) -> str | None:
     if not inspect.getfullargspec(algorithm.__init__).varkw:
         return "defines __init__; declare options as typed fields, and make a node's first state in `init(self, task)`"
     for method, parameters in PARAMETERS.items():
-        if inspect.iscoroutinefunction(getattr(algorithm, method)) != (method != "init"):
-            return f"must define {method} with `{'def' if method == 'init' else 'async def'}`"
+        if inspect.iscoroutinefunction(getattr(algorithm, method)) != ("comm" in parameters):
+            return f"must define {method} with `{'async def' if 'comm' in parameters else 'def'}`"
         try:
             inspect.signature(getattr(algorithm, method)).bind(algorithm, *parameters)
         except TypeError:

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import networkx as nx
+import numpy as np
 
 from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
 from netsim.limits import require_memory
+from netsim.payloads import size_of
 from netsim.topologies.mixing import Mixing
 from runners.common.user_code import short_name
 from runners.scenario.schema import Scenario
@@ -27,7 +29,7 @@ class Hardware(NamedTuple):
     @classmethod
     def of(cls, scenario: Scenario, mixing: Mixing) -> "Hardware":
         network = scenario.network.graph(mixing, scenario.seed)
-        return cls(mixing, network, scenario.compute.processors(mixing.size, scenario.seed))
+        return cls(mixing, network, scenario.compute.processors(mixing.size, scenario.seed, scenario.full_size.overlap))
 
     @property
     def notes(self) -> list[str]:
@@ -42,6 +44,12 @@ class Experiment:
         check_fit(scenario, self.mixing)
         self.task = scenario.definition(scenario.task_settings(device, ranks))
         self.notes = self.mixing.notes + self.task.notes
+        self.magnifier = scenario.full_size.magnifier(self.task.model_bytes // self.task.itemsize)
+        if self.magnifier is not None:
+            self.notes.append(
+                f"time and bytes are charged as for {scenario.full_size.parameters:,} parameters, but the metrics are "
+                f"those of the model that trains, which has {self.task.model_bytes // self.task.itemsize:,}"
+            )
         self.warnings = self.task.warnings + unheeded_options(scenario.algorithm)
         if self.task.device == "cpu":
             nodes, size = len(self.task.settings.ranks), self.task.model_bytes
@@ -54,7 +62,8 @@ class Experiment:
     @property
     def bytes_per_round(self) -> float | None:
         itemsize = self.task.itemsize
-        message_bytes = self.scenario.compression.message_bytes(self.task.model_bytes // itemsize, itemsize)
+        message = self.scenario.compression.message_for(np.zeros(self.task.model_bytes // itemsize, f"f{itemsize}"))
+        message_bytes = size_of(message) if self.magnifier is None else self.magnifier.size_of(message)
         return self.scenario.algorithm.bytes_per_round(self.mixing, message_bytes)
 
     def describe(self) -> dict[str, str]:

@@ -15,15 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from netsim.backends import EVALUATION, Backend, Halt, Observation
-from netsim.backends.endpoint import Endpoint
+from netsim.backends import CHECKPOINT, EVALUATION, Backend, Halt, Observation, Review
+from netsim.backends.endpoint import Endpoint, InFlight
 from runners.training.experiment import Experiment
 from runners.training.node import Node, watching_awaits
 from runners.training.recorder import Recorder
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Start
 
-CHECKPOINT = "checkpoint"
 # Open MPI's mpirun passes on SIGUSR1, but after either of the others it kills its ranks within half a second.
 STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
@@ -61,7 +60,8 @@ class Loop(ABC):
     async def _run_node(self, comm: Endpoint) -> None:
         node = self._nodes[comm.rank]
         if self._resumes:
-            await self._backend.catch_up(comm, node.usage)
+            await self._backend.catch_up(comm, node.usage, node.in_flight)
+            node.in_flight = InFlight()
             if self._scenario.algorithm.asynchronous:
                 await node.restart(comm)
         while self._goes_on(node):
@@ -87,13 +87,9 @@ class Loop(ABC):
 
         self._backend.observe(self._backend.endpoint(node.rank), lambda: node.snapshot(state), review, EVALUATION)
 
-    def _save(self, node: Node, stopping_for: int) -> None:
+    def _saving(self, stopping_for: int) -> Review:
         """`stopping_for` is the signal that ends the run here, or 0."""
-
-        def review(observation: Observation) -> bool:
-            return self._recorder is None or self._recorder.save(observation.records, stopping_for)
-
-        self._backend.observe(self._backend.endpoint(node.rank), node.save(), review, CHECKPOINT)
+        return lambda observation: self._recorder is None or self._recorder.save(observation.records, stopping_for)
 
     def _restore(self, start: Start) -> None:
         self._saved_step, self._evaluated_step = start.header.step, start.header.evaluated_step
@@ -141,8 +137,8 @@ class LockstepLoop(Loop):
             return True
         is_due = ends or stops or _is_multiple(step, scenario.checkpoint_every)
         if self._saves and is_due and step != self._saved_step:
-            node.usage = self._backend.usage(self._backend.endpoint(node.rank))
-            self._save(node, self._stopping_for if stops and not ends else 0)
+            node.usage = self._backend.usage(comm := self._backend.endpoint(node.rank))
+            self._backend.cut(comm, node.save(), self._saving(self._stopping_for if stops and not ends else 0))
         if not ends and _is_multiple(step, scenario.eval_every):
             self._evaluate(node, node.state)
         return not ends
@@ -166,7 +162,9 @@ class FreeRunningLoop(Loop):
         if saving or stopping_for:
             self._saved_step = furthest
             for node in self._nodes.values():
-                self._save(node, 0 if ends else stopping_for)
+                # Nodes that run freely have no common cut, so the messages in flight are lost.
+                record, review = node.save()(InFlight()), self._saving(0 if ends else stopping_for)
+                self._backend.observe(self._backend.endpoint(node.rank), record, review, CHECKPOINT)
         if evaluating:
             self._evaluated_step = furthest
             for node in self._nodes.values():

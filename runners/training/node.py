@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from netsim import Communicator, InputError
+from netsim import Communicator, InputError, Pending
 from netsim.backends import Usage
+from netsim.backends.endpoint import InFlight
 from netsim.backends.timeline import ACTIVITIES
 from netsim.faults import FaultyView
 from netsim.payloads import Array
-from runners.checkpoints.states import UnsavableError, is_record_class, pack, record_classes_in, unpack
+from runners.checkpoints.states import UnsavableError, is_record_class, pack, record_classes_in, unpack, with_entry
 from runners.training.experiment import Experiment
 
 _NEVER_AWAITED = r"coroutine '(?:.*\.)?(\w+)' was never awaited"
@@ -28,6 +29,7 @@ class NodeSnapshot(NamedTuple):
     steps: int
     diverged_at: int | None
     is_down: bool
+    is_evaluated: bool
     reported: dict[str, float]
     arrays: tuple[Array, ...]
     """What the task needs of its state."""
@@ -48,6 +50,8 @@ class Node:
         self.steps = 0
         self.usage = Usage(0.0, dict.fromkeys(ACTIVITIES, 0.0), [], 0, b"")
         """What it had spent when it came to its state. The loop keeps this up to date where it is needed."""
+        self.in_flight = InFlight()
+        """What was on its way to it at the checkpoint from which it goes on."""
         self._scenario, self._definition = experiment.scenario, experiment.task
         self._algorithm = experiment.scenario.algorithm
         self._has_faults = bool(experiment.scenario.faults.asked())
@@ -61,7 +65,8 @@ class Node:
 
     @property
     def has_diverged(self) -> bool:
-        return int(self._finite_steps) < self.steps
+        """A node that is not evaluated, such as a hostile one, may hold what it likes."""
+        return int(self._finite_steps) < self.steps and self._evaluated(self.state) is not None
 
     async def step(self, comm: Communicator) -> None:
         scenario, t = self._scenario, self.steps
@@ -108,10 +113,13 @@ class Node:
             )
         diverged_at = int(self._finite_steps) + 1 if self.has_diverged else None
         reported = {name: float(value) for name, value in report.items()}
-        return NodeSnapshot(self.steps, diverged_at, is_down, reported, self._definition.snapshot(self._task, state))
+        evaluated = self._evaluated(state)
+        arrays = () if evaluated is None else self._definition.snapshot(self._task, evaluated)
+        return NodeSnapshot(self.steps, diverged_at, is_down, evaluated is not None, reported, arrays)
 
-    def save(self) -> SavedNode:
-        problem, packed = "", b""
+    def save(self) -> Callable[[InFlight], SavedNode]:
+        """Packs the node as it is now. What is on its way to it is known only once all nodes have come this far."""
+        steps, time_s, problem, packed = self.steps, float(self.usage.time_s), "", b""
         try:
             if self.has_diverged:
                 problem = "the run has diverged"
@@ -119,7 +127,14 @@ class Node:
                 packed = self.pack()
         except UnsavableError as error:
             problem = str(error)
-        return SavedNode(self.steps, float(self.usage.time_s), problem, (np.frombuffer(packed, np.uint8),))
+
+        def complete(in_flight: InFlight) -> SavedNode:
+            whole = packed
+            if packed and (in_flight.messages or in_flight.sums):
+                whole = with_entry(packed, "in_flight", (list(in_flight.messages), dict(in_flight.sums)))
+            return SavedNode(steps, time_s, problem or in_flight.problem, (np.frombuffer(whole, np.uint8),))
+
+        return complete
 
     def pack(self) -> bytes:
         usage = self.usage._replace(tape=None if self.usage.tape is None else bytes(self.usage.tape))
@@ -137,14 +152,24 @@ class Node:
             )
         self.steps = self._finite_steps = saved["steps"]
         self.state, self._compression_memory, self.usage = saved["state"], saved["memory"], Usage(**saved["past"])
+        self.in_flight = InFlight(*saved.get("in_flight", ()))
+
+    def _evaluated(self, state: Any) -> Any:
+        evaluated = self._algorithm.evaluated_state(self._task, state)
+        if evaluated is not None and hasattr(state, "x") and not hasattr(evaluated, "x"):
+            raise InputError(
+                f"`evaluated_state` returned a {type(evaluated).__name__}; return a whole state with the model as "
+                "its x, as in replace(state, x=state.z), or None to leave the node out"
+            )
+        return evaluated
 
     def _is_down(self, t: int) -> bool:
         return self._has_faults and self._scenario.faults.node_is_down(self._scenario.seed, self.rank, t)
 
     def _record_classes(self) -> dict[str, type]:
-        """Those of the first state, and those that the algorithm's own module knows."""
-        in_module = type(self._algorithm).step.__globals__.values()
-        return {kind.__name__: kind for kind in [*filter(is_record_class, in_module), *self._first_classes]}
+        """Those of the first state, those that the algorithm's own module knows, and those of started collectives."""
+        known = [*Pending.__subclasses__(), *type(self._algorithm).step.__globals__.values()]
+        return {kind.__name__: kind for kind in [*filter(is_record_class, known), *self._first_classes]}
 
 
 def mend_for(error: Exception) -> str | None:

@@ -80,8 +80,10 @@ class Recorder:
         self._diverged_at = min((node.diverged_at for node in nodes if node.diverged_at), default=None)
         if self._diverged_at is not None:
             return False
-        nodes = [node for node in nodes if not node.is_down] or nodes
-        evaluation = self._experiment.task.evaluate([node.arrays for node in nodes])
+        if not (evaluated := [node for node in nodes if node.is_evaluated]):
+            raise InputError(f"`evaluated_state` gave None on every node at step {step}; give a state on one at least")
+        nodes, evaluated = ([node for node in each if not node.is_down] or each for each in (nodes, evaluated))
+        evaluation = self._experiment.task.evaluate([node.arrays for node in evaluated])
         if not all(value is None or math.isfinite(value) for value in evaluation.metrics.values()):
             self._diverged_at = step
             return False

@@ -80,6 +80,10 @@ class Simulator(Runtime):
     def prepare(self, experiment: Experiment) -> dict[str, str]:
         self._hardware = experiment.hardware()
         self.summary = {"backend": self.name, "network_notes": self._hardware.notes}
+        if (full_size := experiment.scenario.full_size).parameters:
+            self.summary["full_size"] = full_size.model_dump() | {
+                "bits": full_size.bits or 8 * experiment.task.itemsize
+            }
         if calibration := describe_calibration(experiment.scenario):
             self.summary["calibration"] = calibration
             experiment.warnings += calibration["warnings"]
@@ -92,7 +96,7 @@ class Simulator(Runtime):
         taping: Literal["this", "any"] | None = None
         if not scenario.algorithm.asynchronous and (self._leave_tape or scenario.checkpoint_every != 0):
             taping = "any" if self._leave_tape else "this"
-        self._simulation = Simulation(*self._hardware, most_spans, taping)
+        self._simulation = Simulation(*self._hardware, most_spans, taping, experiment.magnifier)
         return self._simulation
 
     def conclude(self, scenario: Scenario, folder: RunFolder, summary: dict[str, Any]) -> list[str]:
@@ -129,6 +133,11 @@ class MpiJob(Runtime):
         return self._world.deal_out(shares if self.leads else None)
 
     def check(self, scenario: Scenario, source: Path) -> None:
+        if scenario.full_size.parameters:
+            raise InputError(
+                f"{source}: [full_size]: MPI sends the real model and takes real time; use `gossiplab sim`, or drop "
+                "the table with `--set full_size=`"
+            )
         if (nodes := scenario.topology.nodes) != (ranks := self._world.size):
             resize = "" if isinstance(scenario.topology, FromFile) else f", or add `--set topology.nodes={ranks}`"
             raise InputError(

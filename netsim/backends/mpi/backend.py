@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netsim.backends import (
+    CHECKPOINT,
     EVALUATION,
     Account,
     Backend,
@@ -22,7 +23,7 @@ from netsim.backends import (
     Review,
     Usage,
 )
-from netsim.backends.endpoint import Endpoint
+from netsim.backends.endpoint import Endpoint, InFlight
 from netsim.backends.mpi.clocks import CommonStart
 from netsim.backends.mpi.communicator import MpiCommunicator, Wait, complete
 from netsim.backends.mpi.wire import Wire
@@ -33,7 +34,7 @@ from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
 
-CALL, MEETING, GREETING = "call to a meeting", "meeting", "greeting"
+CALL, MEETING, GREETING, COUNTING = "call to a meeting", "meeting", "greeting", "counting"
 # Looking for a call costs some microseconds, which would add to the latency of every message.
 LOOK_EVERY_S = 0.002
 # Reports share their connections with the run. One that fits TCP's first window leaves no trace on them.
@@ -144,6 +145,19 @@ class MpiBackend(Backend):
         if not was_held_up:
             timeline.release(clock.now())
 
+    def cut(self, comm: Endpoint, record: Callable[[InFlight], Any], review: Review) -> None:
+        def all_is_there(counts: list[Payload]) -> Payload:
+            posted, arrived = np.stack(counts, axis=1)
+            return np.array((posted == arrived.T).all())
+
+        def record_once_settled() -> Any:
+            # Only an arrival makes a waiting rank send. So once each pair's counts agree, nothing more will move.
+            while not self._confer(COUNTING, np.array([self._node.posted, self._node.arrived]), all_is_there):
+                self._node.pause(LOOK_EVERY_S)
+            return record(self._node.in_flight())
+
+        self.observe(comm, record_once_settled, review, CHECKPOINT)
+
     def meet(self, wanted: bool) -> None:
         if self._coordinator is None or self._in_meeting or not (wanted or self._is_called()):
             return
@@ -159,7 +173,8 @@ class MpiBackend(Backend):
         now = self._node.clock.now()
         return Usage(now, self._node.timeline.seconds_until(now), list(comm.bytes_sent_to.items()), comm.messages_sent)
 
-    async def catch_up(self, comm: Endpoint, usage: Usage) -> None:
+    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight) -> None:
+        self._node.fill_in(in_flight)
         comm.count_on_from(usage.bytes_sent_to, usage.messages_sent)
         self._node.timeline.go_on_from(usage.seconds, usage.time_s)
         self._node.clock.go_on_from(usage.time_s)

@@ -8,7 +8,7 @@ A rank does not wait for its own sends, which would cost a round trip where one 
 import struct
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -16,14 +16,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from netsim.backends.endpoint import Endpoint, plain_tag
-from netsim.backends.mpi.progress import ProgressThread
+from netsim.backends.endpoint import OUT_OF_STEP, Endpoint, InFlight, plain_tag, unused_tag, used_tag
+from netsim.backends.mpi.progress import CALL_EVERY_S, ProgressThread
 from netsim.backends.mpi.reduction import Reduction, can_reduce
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.timeline import Timeline
-from netsim.collectives import gossip_by_messages, ring_all_reduce, ring_pieces
+from netsim.collectives import gossip_by_messages
+from netsim.communicator import Pending, PendingSum, Work
 from netsim.mailbox import Message, Tag
-from netsim.payloads import Array, Payload, size_of
+from netsim.payloads import Array, Payload, is_tensor, join_parts, measure, parts_of, size_of
+from netsim.ring import RingSum, Seat, background_tag, ring_all_reduce
 from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
@@ -42,6 +44,8 @@ LARGE_VALUE_BYTES = 2**19
 MOST_SENDS, MOST_BYTES = 256, 2**25
 # Only a large message, and every so many small ones, asks for a receipt: on a thin link receipts cost time.
 RECEIPT_BYTES, RECEIPT_EVERY = 2**16, 64
+# The progress thread costs a short computation too much, so that has it only while something is in flight.
+LONG_COMPUTATION_S = 0.005
 SENT_AT = struct.Struct("d")
 TAKING_IN = "for its messages to be taken in"
 
@@ -69,6 +73,20 @@ class Send(NamedTuple):
     announcement: MPI.Request
     chunks: list[MPI.Request]
     size: int
+
+
+class BackgroundRing(RingSum):
+    """It sums in host memory, since the progress thread drives it, and that has not chosen the rank's GPU."""
+
+    def __init__(self, value: Payload, members: Sequence[int], rank: int) -> None:
+        self._devices = [part.device if is_tensor(part) else None for part in parts_of(value)]
+        parts = [part.cpu() if is_tensor(part) else part for part in parts_of(value)]
+        super().__init__(join_parts(parts, isinstance(value, tuple)), members, rank)
+
+    def result(self) -> Payload:
+        places = zip(parts_of(self.total), self._devices, strict=True)
+        parts = [part if device is None else part.to(device) for part, device in places]
+        return join_parts(parts, isinstance(self.total, tuple))
 
 
 class Stopwatch:
@@ -113,8 +131,11 @@ class MpiCommunicator(Endpoint):
         self._waiting = Wait("", 0.0)
         self._sends: dict[int, deque[Send]] = {}
         """Those in flight, by target."""
-        self._posted, self._taken = [0] * comm.size, 0
-        """How many messages this rank has sent to each, and how many it has begun to receive."""
+        self.posted, self.arrived = [0] * comm.size, [0] * comm.size
+        """How many messages this rank has sent to each, and how many of each are here."""
+        self._rings: dict[Tag, BackgroundRing] = {}
+        """The all-reduces that it has started and not yet waited for."""
+        self._computed_s = 0.0
         self._flowing = 0
         """The targets that have begun to take one in."""
         self._reducing = False
@@ -123,13 +144,12 @@ class MpiCommunicator(Endpoint):
         host.Free()
         # Another thread has not chosen this rank's GPU, and a script may have started MPI without threads.
         has_threads = MPI.Query_thread() >= MPI.THREAD_SERIALIZED and not wire.reads_a_gpu
-        self._thread = ProgressThread(self._comm) if has_threads and comm.size > 1 else None
+        self._thread = ProgressThread(self.progress) if has_threads and comm.size > 1 else None
         self._receiving: list[tuple[Message, list[MPI.Request], float]] = []
         self._looked_at = 0.0
         self.transits: dict[int, tuple[float, int]] = {}
         """By source: the seconds that some of its messages were on their way, and how many those were."""
-        if native_all_reduce:
-            self.all_reduce_override = self._all_reduce_natively
+        self._native_all_reduce = native_all_reduce
 
     def expect_values(self, size: int) -> None:
         """Get ready to gossip values of this many bytes in host memory. Call it before the clock starts."""
@@ -156,19 +176,63 @@ class MpiCommunicator(Endpoint):
         yield
         self._hold_until(lambda: MPI.Request.Testall(reading), TAKING_IN)
 
-    async def compute(self, fn: Callable[..., T], *args: Any, work: float | Callable[[T], float]) -> T:
+    async def compute(
+        self, fn: Callable[..., T], *args: Any, work: Work[T], steps: float = 1, seconds: float | None = None
+    ) -> T:
         if self._thread is None:
             # A send that was left half done would stall its receiver.
             self._hold_until(lambda: not self._flowing, TAKING_IN)
-        elif self._receiving or any(send.chunks for sends in self._sends.values() for send in sends):
-            return self._thread.beside(fn, *args)
-        return fn(*args)
+            return fn(*args)
+        if (started := self.clock.now()) - self._looked_at > CALL_EVERY_S:
+            self.progress()
+        is_moving = (
+            self._rings or self._receiving or any(each.chunks for sends in self._sends.values() for each in sends)
+        )
+        result = self._thread.beside(fn, *args) if is_moving or self._computed_s > LONG_COMPUTATION_S else fn(*args)
+        self._computed_s = max(self.clock.now() - started, self._computed_s / 2)
+        return result
+
+    async def sum(self, value: Payload, members: Sequence[int]) -> Payload:
+        if self._native_all_reduce and len(members) == self.size and can_reduce(value):
+            return self._all_reduce_natively(value)
+        return await ring_all_reduce(self, value, members)
+
+    async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
+        tag = unused_tag(tag, self._rings)
+        ring = self._rings[tag] = BackgroundRing(value, members, self.rank)
+        self._count_ring(ring, value)
+        self._pass_on(ring, tag)
+        self.progress()
+        return PendingSum(tag)
+
+    async def finish_sum(self, tag: Tag) -> Payload:
+        ring = self._rings[used_tag(tag, self._rings)]
+        self._hold_until(lambda: ring.is_done, f"for tag {background_tag(tag)!r} from rank {ring.preceding}")
+        return self._rings.pop(tag).result()
+
+    def in_flight(self) -> InFlight:
+        """Once no message is on its way anywhere."""
+        if not all(ring.is_done for ring in self._rings.values()):
+            return InFlight(problem=OUT_OF_STEP)
+        messages = [(message.source, message.tag, message.peek()) for message in self.mailbox.unread()]
+        return InFlight(messages, {tag: ring.total for tag, ring in self._rings.items()})
+
+    def fill_in(self, in_flight: InFlight) -> None:
+        for source, tag, payload in reversed(in_flight.messages):
+            self.mailbox.put_first(message := Message(source, tag, tuple))
+            message.hold(payload)
+        self._rings = {tag: BackgroundRing(total, [self.rank], self.rank) for tag, total in in_flight.sums.items()}
 
     def close(self) -> None:
         """Return once every rank is here and has sent all, taking in what was never asked for meanwhile."""
-        posted, due = np.array(self._posted), np.zeros(1, int)
+        # Until then, another rank may wait for an all-reduce that this one has only started.
+        everyone = self._comm.Ibarrier()
+        while not everyone.Test():
+            self.work_or_nap()
+        self._rings.clear()
+        posted, due = np.array(self.posted), np.zeros(1, int)
         counting = self._comm.Ireduce_scatter_block(posted, due)
-        while not counting.Test() or self._taken < due[0] or self._receiving or self._sends:
+        while not counting.Test() or sum(self.arrived) < due[0] or self._sends:
             self.work_or_nap()
         if self._thread is not None:
             self._thread.close()
@@ -185,34 +249,44 @@ class MpiCommunicator(Endpoint):
             self._hold_until(lambda: all(map(self._has_room, targets)), TAKING_IN)
         self.timeline.count_transfers(1, now := self.clock.now())
         self.timeline.hold_up(now)
-        header, chunks = self._wire.pack(payload, tag, lent)
-        header += SENT_AT.pack(now)
-        reading, size = [], size_of(payload)
-        for target in self._in_turn(targets):
-            self._posted[target] += 1
-            # In synchronous mode, the request completes only once the receiver knows of the message.
-            wants_receipt = size >= RECEIPT_BYTES or self._posted[target] % RECEIPT_EVERY == 0
-            announcement = (self._comm.Issend if wants_receipt else self._comm.Isend)(header, target, HEADER_TAG)
-            requests = [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
-            self._sends.setdefault(target, deque()).append(Send(announcement, requests, size))
-            reading += requests
+        reading = self._launch(payload, targets, tag, lent)
         self.progress()
         self.timeline.release(now := self.clock.now())
         self.timeline.count_transfers(-1, now)
         return reading
 
+    def _launch(self, payload: Payload, targets: list[int], tag: Tag, lent: bool) -> list[MPI.Request]:
+        sent_at = SENT_AT.pack(self.clock.now())
+        header, chunks = self._wire.pack(payload, tag, lent)
+        header += sent_at
+        reading, size = [], size_of(payload)
+        for target in self._in_turn(targets):
+            self.posted[target] += 1
+            # In synchronous mode, the request completes only once the receiver knows of the message.
+            wants_receipt = size >= RECEIPT_BYTES or self.posted[target] % RECEIPT_EVERY == 0
+            announcement = (self._comm.Issend if wants_receipt else self._comm.Isend)(header, target, HEADER_TAG)
+            requests = [self._comm.Isend([chunk, MPI.BYTE], target, CHUNK_TAG) for chunk in chunks]
+            self._sends.setdefault(target, deque()).append(Send(announcement, requests, size))
+            reading += requests
+        return reading
+
+    def _pass_on(self, ring: RingSum, tag: Tag) -> None:
+        if not ring.is_done:
+            self._launch(ring.outgoing(), [ring.following], background_tag(tag), lent=False)
+
+    def _count_ring(self, seat: Seat, value: Payload) -> None:
+        for size in seat.bytes_sent(map(measure, parts_of(value))):
+            self.count_sent(size, [seat.following])
+
     def _has_room(self, target: int) -> bool:
         sends = self._sends.get(target, ())
         return len(sends) < 2 or (len(sends) < MOST_SENDS and sum(send.size for send in sends) < MOST_BYTES)
 
-    async def _all_reduce_natively(self, value: Array) -> Array:
+    def _all_reduce_natively(self, value: Array) -> Array:
         """MPI does not say what it sends, so the bytes and messages counted are those of the ring."""
-        if not can_reduce(value):
-            return await ring_all_reduce(self, value)
         self._wire.synchronize()
         reduction = Reduction(self._comm, value)
-        for piece in ring_pieces(self, reduction.length)[:-1]:
-            self.count_sent((piece.stop - piece.start) * value.itemsize, [(self.rank + 1) % self.size])
+        self._count_ring(Seat(range(self.size), self.rank), value)
         self._reducing = True
         self.timeline.count_transfers(1, self.clock.now())
         self._hold_until(lambda: MPI.Request.Testall(reduction.requests), "for all ranks in MPI's all-reduce")
@@ -268,7 +342,8 @@ class MpiCommunicator(Endpoint):
         unfinished, now = [], self.clock.now()
         for message, requests, sent_at in self._receiving:
             if MPI.Request.Testall(requests):
-                self._mailbox.mark_arrived(message)
+                self.mailbox.mark_arrived(message)
+                self.arrived[message.source] += 1
                 # After a computation, say, nothing tells when it arrived.
                 if now - self._looked_at < (now - sent_at) / 4:
                     seconds, count = self.transits.get(message.source, (0.0, 0))
@@ -278,6 +353,10 @@ class MpiCommunicator(Endpoint):
         if arrived := len(unfinished) < len(self._receiving):
             self._idle_looks = 0
         self._receiving, self._looked_at = unfinished, now
+        for tag, ring in self._rings.items():
+            while not ring.is_done and (piece := self.mailbox.take(ring.preceding, background_tag(tag))) is not None:
+                ring.absorb(piece.open())
+                self._pass_on(ring, tag)
         return arrived
 
     def _follow_sends(self) -> None:
@@ -297,10 +376,9 @@ class MpiCommunicator(Endpoint):
     def _start_receiving(self, announced: MPI.Message, source: int, header_size: int) -> None:
         header = bytearray(header_size)
         announced.Recv(header)
-        self._taken += 1
         incoming = self._wire.prepare(header[: -SENT_AT.size])
         message = Message(source, incoming.tag, incoming.open)
-        self._mailbox.expect(message)
+        self.mailbox.expect(message)
         # MPI keeps the order between two ranks, so the next chunks from this source are this header's.
         requests = [self._comm.Irecv([chunk, MPI.BYTE], source, CHUNK_TAG) for chunk in incoming.chunks]
         self._receiving.append((message, requests, SENT_AT.unpack_from(header, -SENT_AT.size)[0]))

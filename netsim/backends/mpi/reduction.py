@@ -40,7 +40,6 @@ class Reduction:
         self._device = value.device if is_tensor(value) else None
         self._total = copy_array(value) if self._device is None or value.is_cpu else value.detach().cpu().contiguous()
         flat = np.asarray(self._total).reshape(-1)
-        self.length = len(flat)
         piece = wire.CHUNK_BYTES // flat.itemsize
         self.requests = [_start_summing(comm, flat[at : at + piece]) for at in range(0, len(flat), piece)]
 

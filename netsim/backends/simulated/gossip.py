@@ -15,7 +15,7 @@ import numpy as np
 
 from netsim.backends.simulated.process import Process
 from netsim.backends.simulated.transport import Lane, Transport
-from netsim.payloads import Payload, is_plain, size_of, snapshot
+from netsim.payloads import Payload, is_plain, snapshot
 from netsim.topologies.mixing import Mixing
 
 
@@ -68,7 +68,7 @@ class FusedGossip:
     `record` is told each round's targets, sources and bytes.
     """
 
-    __slots__ = "_channels", "_mixing", "_plans", "_rank", "_record", "_transport", "missing", "process"
+    __slots__ = "_channels", "_mixing", "_plans", "_rank", "_record", "_size_of", "_transport", "missing", "process"
 
     def __init__(
         self,
@@ -78,15 +78,16 @@ class FusedGossip:
         transport: Transport,
         channels: Sequence[defaultdict[int, Channel]],
         record: Callable[[tuple[int, ...], tuple[int, ...], int], None],
+        size_of: Callable[[Payload], int],
     ) -> None:
         self._rank, self._mixing, self.process, self._transport = rank, mixing, process, transport
-        self._channels, self._record = channels, record
+        self._channels, self._record, self._size_of = channels, record, size_of
         self._plans: dict[int, Plan] = {}
         self.missing = 0
 
     async def gossip(self, value: Payload, round: int) -> Payload:
         plan = self._plans.get(round % self._mixing.period) or self._plan(round)
-        weight, size = plan.common_weight, size_of(value)
+        weight, size = plan.common_weight, self._size_of(value)
         own = None
         if weight is not None and is_plain(value):
             shared = value * weight

@@ -23,6 +23,20 @@ class Process(simpy.Event):
         self._program, self._end = program, end
         self.wake(0)
 
+    @property
+    def clock(self) -> float:
+        """When all that it has begun to compute is done."""
+        return max(self.env.now, self.timeline.busy_until)
+
+    def overlapping(self, seconds: float, hidden: float | None) -> float:
+        """Books a computation, and returns how long the program waits for it.
+
+        The last share of a step is `hidden`: the program goes on meanwhile, as gradients are sent during the backward
+        pass. With None it is no step but a part of that exchange, and does not wait for the step before.
+        """
+        self.timeline.busy_until = self.clock + seconds
+        return seconds if hidden is None else max(self.timeline.busy_until - hidden * seconds - self.env.now, 0)
+
     @coroutine
     def sleep(self, seconds: float) -> Generator["Process", None, None]:
         self.callbacks = self._on_waking

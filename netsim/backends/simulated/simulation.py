@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -14,6 +14,7 @@ import networkx as nx
 import simpy
 
 from netsim.backends import (
+    CHECKPOINT,
     EVALUATION,
     Account,
     Backend,
@@ -26,16 +27,17 @@ from netsim.backends import (
     Snapshot,
     Usage,
 )
-from netsim.backends.endpoint import Endpoint
+from netsim.backends.endpoint import Endpoint, InFlight
 from netsim.backends.simulated.communicator import Cluster, OverheadCommunicator, SimulatedCommunicator
 from netsim.backends.simulated.gossip import Channel
 from netsim.backends.simulated.process import Process
 from netsim.backends.simulated.transport import Transport
-from netsim.backends.tape import OBSERVE, SKIP, operations_on
+from netsim.backends.tape import HOLD, OBSERVE, SKIP, START, operations_on
 from netsim.backends.timeline import Timeline
 from netsim.errors import DeadlockError
 from netsim.hardware.compute_model import Processor
 from netsim.hardware.flows import Resource
+from netsim.hardware.full_size import Magnifier
 from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
@@ -47,7 +49,8 @@ class Simulation(Backend):
     """Runs one program. `network` is a graph with the attributes that `Network` describes.
 
     Each node's timeline keeps up to `most_spans` stretches. With `taping`, each node also keeps a tape: for "this"
-    hardware, or for "any", in which case work is counted even where a fixed step time ignores it.
+    hardware, or for "any", in which case work is counted even where a fixed step time ignores it. With a `magnifier`,
+    messages and work are charged as for a larger model.
     """
 
     name = "sim"
@@ -59,6 +62,7 @@ class Simulation(Backend):
         processors: Sequence[Processor],
         most_spans: int = 0,
         taping: Literal["this", "any"] | None = None,
+        magnifier: Magnifier | None = None,
     ) -> None:
         self.ranks = range(mixing.size)
         self.env = simpy.Environment()
@@ -66,7 +70,7 @@ class Simulation(Backend):
         self.transport = Transport(network, self.timelines)
         self.nodes: list[SimulatedCommunicator] = []
         channels = [defaultdict[int, Channel](partial(Channel, rank)) for rank in self.ranks]
-        cluster = Cluster(mixing, self.transport, taping, self.nodes, channels)
+        cluster = Cluster(mixing, self.transport, taping, self.nodes, channels, {}, magnifier)
         has_overhead = any(processor.seconds_a_message or processor.seconds_a_byte for processor in processors)
         kind = OverheadCommunicator if has_overhead else SimulatedCommunicator
         for rank, timeline in enumerate(self.timelines):
@@ -98,11 +102,18 @@ class Simulation(Backend):
         self._times_observed[topic, comm.rank] += 1
         by_rank = self._observations.setdefault(point, {})
         record = record() if callable(record) else record
-        by_rank[comm.rank] = Observation([record], self.env.now, comm.bytes_sent, comm.messages_sent)
+        now = self.nodes[comm.rank].process.clock
+        by_rank[comm.rank] = Observation([record], now, comm.bytes_sent, comm.messages_sent)
         if len(by_rank) == comm.size:
             del self._observations[point]
             if not review(Observation.merge([by_rank[rank] for rank in range(comm.size)])):
                 raise Halt
+
+    def cut(self, comm: Endpoint, record: Callable[[InFlight], Any], review: Review) -> None:
+        def complete(observation: Observation) -> bool:
+            return review(observation._replace(records=[make(close()) for make, close in observation.records]))
+
+        self.observe(comm, (record, self.nodes[comm.rank].cross_cut()), complete, CHECKPOINT)
 
     def endpoint(self, rank: int) -> Endpoint:
         return self.nodes[rank]
@@ -112,16 +123,22 @@ class Simulation(Backend):
             self._coordinator.decide([self._coordinator.status(rank) for rank in self.ranks])
 
     def usage(self, comm: Endpoint) -> Usage:
-        tape, seconds = self.nodes[comm.rank].tape, self.timelines[comm.rank].seconds_until(self.env.now)
-        return Usage(self.env.now, seconds, list(comm.bytes_sent_to.items()), comm.messages_sent, tape, len(tape or ()))
+        tape, now = self.nodes[comm.rank].tape, self.nodes[comm.rank].process.clock
+        seconds = self.timelines[comm.rank].seconds_until(now)
+        return Usage(now, seconds, list(comm.bytes_sent_to.items()), comm.messages_sent, tape, len(tape or ()))
 
-    async def catch_up(self, comm: Endpoint, usage: Usage) -> None:
+    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight) -> None:
         # A fast node's next step shares links with a slow node's last, so only a replay restores the clock exactly.
         if usage.tape is None:
-            operations: Iterable[Sequence[Any]] = [(SKIP, json.dumps(usage[:4]))]
+            operations: Iterable[Sequence[Any]] = [
+                *((HOLD, source, tag) for source, tag, _ in in_flight.messages),
+                *((START, [comm.rank], tag, []) for tag in in_flight.sums),
+                (SKIP, json.dumps(usage[:4])),
+            ]
         else:
             operations = itertools.islice(operations_on(bytes(usage.tape)), usage.operations)
         await self._play(comm, operations, lambda _: True)
+        self.nodes[comm.rank].fill_in(in_flight)
 
     def replay(self, tapes: Sequence[bytes]) -> list[Observation]:
         """In place of `run`: the costs that each evaluation of a taped run would have had on this hardware."""
@@ -164,10 +181,10 @@ class Simulation(Backend):
             env.step()
 
     def _end_node(self, rank: int, results: dict[int, Any], ending: BaseException) -> None:
-        self._end = self.env.now
+        self._end = max(self._end, self.nodes[rank].process.clock)
         if isinstance(ending, StopIteration):
             results[rank] = ending.value
-            self.timelines[rank].hold_up(self._end)
+            self.timelines[rank].hold_up(self.env.now)
         elif isinstance(ending, Halt):
             self._halted = True
         else:

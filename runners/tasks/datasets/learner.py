@@ -142,6 +142,10 @@ class DatasetShard(DifferentiableTask):
         super().__init__(seed, rank)
         self.rows, self.items, self._learner = len(items.indices), items, learner
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self._learner.flat.shapes
+
     def initial_model(self) -> tuple[Tensor, Buffers]:
         return self._learner.flat.start
 

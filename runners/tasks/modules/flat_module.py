@@ -89,6 +89,7 @@ class FlatModule:
         """What all nodes start from."""
         self.size, self.itemsize = len(self.start[0]), self.start[0].itemsize
         self._flat = self.start[0].clone()
+        self.shapes = {name: tuple(_as_real(tensor).shape) for name, tensor in self.parameters.items()}
         self._sizes = [_as_real(tensor).numel() for tensor in self.parameters.values()]
         self._views = self.unflatten(self._flat)
         self._renormalises = any(getattr(layer, "max_norm", None) for layer in module.modules())

@@ -46,6 +46,10 @@ class LabelledShard(DifferentiableTask):
         self._model = model
         self._augment = augment
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self._model.shapes
+
     def initial_model(self) -> tuple[Tensor, Buffers]:
         return self._model.start
 

@@ -85,7 +85,7 @@ def test_half_precision_sends_large_values_bit_by_bit():
 @pytest.mark.parametrize("odd", [0, np.nan, np.inf])
 def test_a_code_has_its_size_whatever_the_values(kind, odd):
     compressor = COMPRESSIONS[kind]()
-    assert size_of(compressor.encode(np.full(30, odd), stream)) == compressor.message_bytes(30, 8)
+    assert size_of(compressor.encode(np.full(30, odd), stream)) == size_of(compressor.message_for(np.zeros(30)))
     assert round_trip(compressor, np.zeros(30)).tolist() == [0] * 30
 
 
@@ -144,7 +144,7 @@ def test_tuples_tensors_empty_parts_and_gossips_of_one_step_are_kept_apart(kind)
         return [(torch.tensor(a[k]).T, torch.zeros(0), b[k], c[k]) for k in range(3)]
 
     values, sent = run(compressor, "path", starts(a, b, c), 8, step)
-    assert sent == 4 * 4 * 3 * compressor.message_bytes(24, 4)
+    assert sent == 4 * 4 * 3 * size_of(compressor.message_for(np.zeros(24, np.float32)))
     assert [(type(part), part.dtype, part.shape) for part in values[0]] == [
         (type(part), part.dtype, part.shape) for part in starts(a, b, c)[0]
     ]

@@ -1,0 +1,54 @@
+"""Charging time and bytes as for a large model, while a small one trains."""
+
+import math
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from netsim.options import Options
+from netsim.payloads import Array, Payload, is_tensor, parts_of
+
+
+def _whole(number: object) -> object:
+    """TOML reads 1e10 as a float."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+class FullSize(Options):
+    """In simulation, train the small model, and charge time and bytes as for a large one."""
+
+    parameters: Annotated[int | None, BeforeValidator(_whole)] = Field(None, ge=1, le=10**14)
+    """Those of the large model. Messages and floating-point operations grow by this over the small model's count.
+    `compute.step_time` is the large model's, and is not scaled."""
+    bits: int | None = Field(None, ge=1, le=64)
+    """Of each number that the large model sends, before compression. As in the small one if left out."""
+    overlap: float = Field(0.0, ge=0, le=1)
+    """The share of a step that hides an exchange, as a backward pass does."""
+
+    @model_validator(mode="after")
+    def _need_parameters(self) -> Self:
+        if self.parameters is None and (self.bits or self.overlap):
+            raise ValueError("say how large the model is, as in parameters = 1_000_000_000")
+        return self
+
+    def magnifier(self, small_parameters: int) -> "Magnifier | None":
+        return None if self.parameters is None else Magnifier(self.parameters / small_parameters, self.bits)
+
+
+class Magnifier(NamedTuple):
+    """What a payload of the small model stands for. Only counts grow, so it needs no memory."""
+
+    factor: float
+    bits: int | None
+
+    def measure(self, array: Array) -> tuple[int, float]:
+        """Its count of numbers, and the bytes of each. A lone number, such as a weight, stays as it is."""
+        if not array.ndim:
+            return 1, array.itemsize
+        is_float = array.is_floating_point() if is_tensor(array) else array.dtype.kind == "f"
+        # Indices, packed bits and half precision come from a compressor, which decides their size.
+        itemsize = self.bits / 8 if self.bits and is_float and array.itemsize >= 4 else array.itemsize
+        return round(math.prod(array.shape) * self.factor), itemsize
+
+    def size_of(self, payload: Payload) -> int:
+        return sum(math.ceil(count * itemsize) for count, itemsize in map(self.measure, parts_of(payload)))
