@@ -27,6 +27,7 @@ from pydantic import (
 
 from algorithms.annotations import Tensor
 from algorithms.base import Algorithm
+from algorithms.optimizers import Adam, Sgd
 from algorithms.tasks import Buffers, DifferentiableTask
 from netsim import Communicator
 
@@ -37,8 +38,6 @@ Rate = Annotated[PositiveFloat, Field(le=1e38)]
 ADAM_DEFAULTS = {"lr": 1e-3, "gamma": 0.1}
 # Torch adds it to the norm by which it divides.
 CLIP_EPSILON = 1e-6
-NEGLIGIBLE_SQUARE = {4: 1e-36, 8: 1e-72}
-"""By a number's bytes: a floor whose root is lost in rounding beside epsilon. Roots of 0 and of denormals are slow."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,8 +125,7 @@ class Descent(Algorithm):
 
     def init(self, task: Any) -> State:
         x, buffers = task.initial_model()
-        second_moment = x.new_zeros(len(x) if self.optimizer == "adam" else 0)
-        return State(x=x, buffers=buffers, momentum=x.new_zeros(len(x)), second_moment=second_moment, updates=0)
+        return State(x=x, buffers=buffers, **self._inner_rule().init(x)._asdict())
 
     async def gradient(self, comm: Communicator, task: DifferentiableTask, state: S, t: int) -> tuple[Tensor, S]:
         """The gradient at state.x on step t's batch, and the state with its buffers brought up to date."""
@@ -148,23 +146,22 @@ class Descent(Algorithm):
 
     def accumulate(self, state: S, v: Tensor) -> S:
         """momentum <- (1 - gamma) momentum + gamma v"""
-        v = self._clipped(v) if self.averages_gradients else v
-        momentum = v if self.gamma == 1 else state.momentum.lerp(v, self.gamma)
-        second_moment = state.second_moment
-        if self.optimizer == "adam":
-            second_moment = second_moment.lerp(v * v, 1 - self._option("adam_beta2"))
-        return replace(state, momentum=momentum, second_moment=second_moment, updates=state.updates + 1)
+        momentum, squares, updates = self._inner_rule().update(
+            state, self._clipped(v) if self.averages_gradients else v
+        )
+        return replace(state, momentum=momentum, second_moment=squares, updates=updates)
 
     def descend(self, state: State, t: int) -> Tensor:
         """x - eta momentum"""
-        direction = state.momentum
-        if self.optimizer == "adam":
-            squares = state.second_moment / (1 - self._option("adam_beta2") ** state.updates)
-            spread = squares.clamp_(min=NEGLIGIBLE_SQUARE[squares.itemsize]).sqrt_().add_(self._option("adam_epsilon"))
-            direction = direction / spread.mul_(1 - (1 - self.gamma) ** state.updates)
+        direction = self._inner_rule().direction(state)
         if self.weight_decay:
             direction = direction + self.weight_decay * state.x
         return state.x.add(direction, alpha=-self.learning_rate(t))
+
+    def _inner_rule(self) -> Sgd:
+        if self.optimizer == "adam":
+            return Adam(self.gamma, self._option("adam_beta2"), self._option("adam_epsilon"))
+        return Sgd(self.gamma)
 
     def _ramped(self, lr: float, t: int) -> float:
         ramp: int = self._option("lr_warmup")

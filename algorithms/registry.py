@@ -15,6 +15,10 @@ from algorithms.baselines.push_sum import PushSum
 from algorithms.baselines.sgp import Sgp
 from algorithms.consensus import Consensus
 from algorithms.dsgd import Dsgd
+from algorithms.low_communication.diloco import DiLoCo
+from algorithms.low_communication.fedavg import FedAvg
+from algorithms.low_communication.noloco import NoLoCo
+from algorithms.low_communication.streaming_diloco import StreamingDiLoCo
 from algorithms.ppdsparse.method import DiSMEC, PPDSparse
 from netsim.options import by_name
 
@@ -35,6 +39,10 @@ ALGORITHMS: dict[str, type[Algorithm]] = by_name(
     Sgp,
     ChocoSgd,
     AsyncGossip,
+    DiLoCo,
+    StreamingDiLoCo,
+    NoLoCo,
+    FedAvg,
     PPDSparse,
     DiSMEC,
     Consensus,

@@ -36,6 +36,9 @@ BY_TASK = {
     "binary": (*GRADIENTS, *SHORT, "data={path='../../rows.libsvm'}", "model={name='linear'}"),
     "multilabel": ("ppdsparse_k4", *HARDWARE, "topology.nodes=2", "data={path='../../labels.txt'}"),
 }
+# So that the checkpoint of step 4 lies within a round, and one holds an all-reduce that is under way.
+OPTIONS = dict.fromkeys(["diloco", "noloco", "fedavg"], ("algorithm.period=3",))
+OPTIONS["streaming-diloco"] = "algorithm.period=3", "algorithm.delay=2", "algorithm.fragments=3"
 SWEEP = """steps = 6
 eval_every = 2
 [topology]
@@ -192,7 +195,7 @@ def recipes():
         "profiles/two-ranks": profile,
     }
     for name, algorithm in ALGORITHMS.items():
-        settings = *BY_TASK[algorithm.tasks[0]], f"algorithm.name={name}"
+        settings = *BY_TASK[algorithm.tasks[0]], f"algorithm.name={name}", *OPTIONS.get(name, ())
         found[f"checkpoints/{name}"] = partial(stopped_run, *settings, step=1 if algorithm.ends_by_itself else 4)
     return found, {"rows.libsvm": write_sparse, "labels.txt": write_labels}
 

@@ -1,0 +1,1 @@
+"""Methods whose nodes take many steps alone, and then one outer step together."""
