@@ -15,7 +15,7 @@ Options.model_config["use_attribute_docstrings"] = Choice.model_config["use_attr
 
 from algorithms.auprc.method import ApMethod
 from algorithms.descent import Descent
-from algorithms.ppdsparse.method import OneVersusAll
+from algorithms.multilabel.dealing import DealtMethod
 from netsim.faults import Faults
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
@@ -33,7 +33,7 @@ FAMILIES: dict[str, dict[type[Options], str]] = {
     "algorithm": {
         Descent: "Every gradient method",
         ApMethod: "Every AUPRC method",
-        OneVersusAll: "`ppdsparse` and `dismec`",
+        DealtMethod: "Every method that deals out labels, trees or clusters",
     },
 }
 

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Something that the user gave is wrong. The message says where, and how to mend it."""
 
 
+class MemoryLimitError(InputError):
+    """The input would take more memory than there is, and was refused before it did."""
+
+
 class DeadlockError(RuntimeError):
     """Nodes wait for messages that will never come. The message says who waits for whom."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from netsim.errors import InputError
+from netsim.errors import MemoryLimitError
 
 MAX_NODES = 65_536
 MAX_EDGES = 1_000_000
@@ -37,7 +37,7 @@ def usable_cores() -> set[int]:
 def require_memory(size: float, what: str, mend: str) -> None:
     room, setter = min(_rooms())
     if size > room:
-        raise InputError(
+        raise MemoryLimitError(
             f"{what} would take {size / 1e9:,.2f} GB of memory or more, and {setter} leaves "
             f"{max(room, 0) / 1e9:,.2f} GB; {mend}"
         )

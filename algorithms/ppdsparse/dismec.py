@@ -30,13 +30,13 @@ class DiSMECProblem(Problem):
         self.matrix = matrix.astype(np.float64)
         self.matrix.sort_indices()
         self.iteration_work = float(NEWTON_ENTRY * matrix.nnz + NEWTON_ROW * matrix.shape[0])
-        self.blocks = [Block(group, TYPICAL_ITERATIONS * self.iteration_work) for group in self.group_labels(1)]
+        self.set_blocks([Block(group, TYPICAL_ITERATIONS * self.iteration_work) for group in self.group_labels(1)])
 
     def warm_up(self) -> None:
         """LIBLINEAR comes compiled."""
 
-    def solve(self, block_index: int) -> tuple[BlockResult, float]:
-        labels = self.blocks[block_index].labels
+    def solve(self, item: int) -> tuple[BlockResult, float]:
+        labels = self.blocks[item].labels
         signs = np.full(self.matrix.shape[0], -1.0)
         signs[self.rows_of(labels[0])] = 1
         weights, bias, iterations = self.fit(signs)

@@ -7,30 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from algorithms.multilabel import LabelModel
+from algorithms.multilabel.base import LabelModel
+from algorithms.multilabel.rows import Arrays, kernel_arrays, rows_to_rank
 from netsim.compiling import cached
-from netsim.errors import InputError
 
-Arrays = tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[np.float32]]
 ARRAY_TYPES = {"starts": "int64", "labels": "int32", "weights": "float32", "biases": "float32"}
-
-
-def as_rows(features: Any) -> csr_matrix:
-    """Any matrix as finite float32 CSR without repeated entries. The caller's arrays are never changed."""
-    with np.errstate(over="ignore"):
-        rows = csr_matrix(features, dtype=np.float32)
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    if not np.isfinite(rows.data).all():
-        raise InputError("the features hold NaN, infinity or a value too large for float32; rescale them")
-    return rows
-
-
-def kernel_arrays(matrix: csr_matrix) -> Arrays:
-    """Unsigned indices spare Numba a test for negative ones at each access."""
-    indices = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
-    return matrix.indptr.astype(np.int64), indices, matrix.data
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +22,10 @@ class SparseModel(LabelModel):
     @property
     def shape(self) -> tuple[int, int]:
         return self.weights.shape[0], len(self.biases)
+
+    @property
+    def nonzeros(self) -> int:
+        return int(self.weights.nnz)
 
     def reads_feature(self, feature: int) -> bool:
         return bool(self.weights[feature : feature + 1].nnz)
@@ -62,21 +47,12 @@ class SparseModel(LabelModel):
         return cls(weights, arrays["biases"])
 
     def scores(self, features: Any) -> NDArray[np.float32]:
-        """The dense rows x labels matrix. `top_k` does without it."""
-        return np.asarray((self.check(features) @ self.weights).toarray() + self.biases)
+        return np.asarray((rows_to_rank(features, self.shape[0]) @ self.weights).toarray() + self.biases)
 
     def top_k(self, features: Any, k: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """Ties go to the lower label."""
-        if k < 1:
-            raise InputError(f"the number of labels to predict must be at least 1, not {k}")
-        rows = self.check(features)
+        rows = rows_to_rank(features, self.shape[0], k)
         return best_labels(kernel_arrays(rows), kernel_arrays(self.weights), self.biases, min(k, len(self.biases)))
-
-    def check(self, features: Any) -> csr_matrix:
-        rows = as_rows(features)
-        if rows.shape[1] != self.weights.shape[0]:
-            raise InputError(f"the rows have {rows.shape[1]} features, and the model {self.weights.shape[0]}")
-        return rows
 
 
 @cached(nogil=True)

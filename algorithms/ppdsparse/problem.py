@@ -1,10 +1,5 @@
-"""One-versus-all training as independent blocks of labels, whichever solver does them.
+"""One-versus-all training as independent blocks of labels, whichever solver does them."""
 
-The blocks, and each block's result, depend on the data, the settings and the seed alone. So the model is
-the same whoever solves a block, and in whatever order.
-"""
-
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_matrix, csr_matrix
 
-from algorithms.multilabel import Trained
-from algorithms.ppdsparse.model import SparseModel, as_rows
-from netsim.errors import InputError
+from algorithms.multilabel.base import Trained
+from algorithms.multilabel.items import Items, Result
+from algorithms.multilabel.rows import as_rows, check_training_shapes
+from algorithms.ppdsparse.model import SparseModel
 
 
 class Block(NamedTuple):
@@ -34,36 +30,25 @@ class BlockResult(NamedTuple):
     converged: NDArray[np.bool_]
 
 
-class Problem(ABC):
-    """Read-only once built, so that threads and simulated nodes can share it."""
-
+class Problem(Items):
+    unit = "labels"
     blocks: list[Block]  # the most expensive first
     stops_early = False  # on purpose, so that unconverged labels deserve no warning
 
     def __init__(self, features: Any, labels: Any) -> None:
-        if features.shape[0] != labels.shape[0]:
-            raise InputError(f"{features.shape[0]} rows have features but {labels.shape[0]} have labels")
-        if 0 in (*features.shape, *labels.shape):
-            raise InputError("training needs at least one row, one feature and one label")
+        check_training_shapes(features, labels)
         self.feature_count: int = features.shape[1]
         self.label_rows = csc_matrix(labels != 0)
         self.positives: NDArray[np.int32] = np.diff(self.label_rows.indptr)
 
-    @abstractmethod
-    def solve(self, block_index: int) -> tuple[BlockResult, float]:
-        """A block's classifiers, and the work that they took in FLOP-equivalents. Thread-safe."""
+    def set_blocks(self, blocks: list[Block]) -> None:
+        self.blocks, self.costs = blocks, [block.cost for block in blocks]
 
-    @abstractmethod
-    def warm_up(self) -> None:
-        """Compile or load whatever `solve` needs, so that none of it falls on the clock."""
+    def size(self, item: int) -> int:
+        return len(self.blocks[item].labels)
 
-    def describe(self) -> dict[str, str]:
-        return {}
-
-    def assemble(self, gathered: tuple[np.ndarray, ...]) -> Trained:
-        """From the fields of all results, end to end."""
-        width = len(BlockResult._fields)
-        results = [BlockResult(*gathered[start : start + width]) for start in range(0, len(gathered), width)]
+    def assemble(self, gathered: list[Result]) -> Trained:
+        results = [BlockResult(*result) for result in gathered]
         model = assemble_model(results, self.feature_count)
         counts = np.vstack(
             [np.c_[each.labels, each.weight_counts, each.active_rows, each.converged] for each in results]
@@ -71,9 +56,9 @@ class Problem(ABC):
         _, weights, active_rows, converged = counts[counts[:, 0].argsort()].T
         warnings = []
         if (unconverged := np.count_nonzero(converged == 0)) and not self.stops_early:
-            warnings.append(f"{unconverged:,} labels did not converge; set data.transform, or lower algorithm.c")
+            warnings.append(f"{unconverged:,} labels did not converge; scale the rows to unit length, or lower c")
         by_label = {"nonzero_weights": weights, "active_rows": active_rows, "converged": converged}
-        return Trained(model, {"nonzero_weights": model.weights.nnz}, by_label, warnings)
+        return Trained(model, {}, by_label, warnings)
 
     def rows_of(self, label: int) -> NDArray[np.int32]:
         start, end = self.label_rows.indptr[label : label + 2]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from algorithms.multilabel.rows import kernel_arrays
 from algorithms.ppdsparse.active_set import (
     ActiveSets,
     CsrRows,
@@ -18,7 +19,6 @@ from algorithms.ppdsparse.active_set import (
     start,
 )
 from algorithms.ppdsparse.lanes import LANES
-from algorithms.ppdsparse.model import kernel_arrays
 from algorithms.ppdsparse.problem import Block, BlockResult, Problem, used_columns
 from algorithms.ppdsparse.searches import (
     InvertedIndex,
@@ -93,7 +93,7 @@ class PPDSparseProblem(Problem):
         self.random_keys = random_stream(seed, "ppdsparse").integers(2**64, size=len(self.positives), dtype=np.uint64)
         self.row_work: int = SWEPT_ROW + SWEPT_ENTRY * matrix.nnz // matrix.shape[0]
         self.slowdown = min(1 + len(self.original_features) / FEATURES_TO_DOUBLE, MAX_SLOWDOWN)
-        self.blocks = [Block(group, self.estimate_cost(group)) for group in self.group_labels(LANES)]
+        self.set_blocks([Block(group, self.estimate_cost(group)) for group in self.group_labels(LANES)])
         self.idle_workspaces: deque[Workspace] = deque()  # as many as there were solves at once
 
     def describe(self) -> dict[str, str]:
@@ -114,12 +114,12 @@ class PPDSparseProblem(Problem):
         space = problem.idle_workspaces.pop()
         admit(space.lists, space.sets)  # so small a problem may finish without it
 
-    def solve(self, block_index: int) -> tuple[BlockResult, float]:
+    def solve(self, item: int) -> tuple[BlockResult, float]:
         try:
             space = self.idle_workspaces.pop()
         except IndexError:
             space = self.allocate_workspace()
-        labels = self.blocks[block_index].labels
+        labels = self.blocks[item].labels
         work = self.optimise(labels, space)
         result = self.extract(labels, space.sets)
         self.idle_workspaces.append(space)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from algorithms.multilabel import LabelModel, MultilabelMethod, Trained
+from algorithms.multilabel.base import LabelModel, MultilabelMethod, Trained
 from algorithms.tasks import Task
 from netsim.errors import InputError
 from netsim.payloads import Array
@@ -92,12 +92,12 @@ class Multilabel(TaskDefinition):
         trained = self._training.assemble(snapshots)
         arrays, (top, seconds_a_row) = trained.model.to_arrays(), self._rank_test_rows(trained.model)
         metrics = ranking_metrics(top, self._test.labels, self._preprocessing.multiclass, self._propensities)
-        size = sum(array.nbytes for array in arrays.values())
+        size = {"nonzero_weights": trained.model.nonzeros, "model_bytes": trained.model.nbytes}
         return Evaluation(
             {"test_accuracy" if name == "accuracy" else name: value for name, value in metrics.items()},
             arrays | {"idf": self._idf},
             lambda: {PREPROCESSING: seal(self._preprocessing.model_dump()), LABELS: self._labels_csv(trained)},
-            trained.extras | {"model_bytes": size, "prediction_s_per_row": seconds_a_row},
+            trained.extras | size | {"prediction_s_per_row": seconds_a_row},
             trained.warnings,
         )
 

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 
 import gossiplab
-from algorithms.multilabel import LabelModel, LabelTraining, MultilabelMethod, Trained
+from algorithms.multilabel.base import LabelModel, LabelTraining, MultilabelMethod, Trained
 from algorithms.registry import ALGORITHMS
 from algorithms.tasks import DifferentiableTask, Gradient, Task
 from netsim.options import Options
@@ -83,6 +83,10 @@ class Popularity(LabelModel):
     @property
     def shape(self):
         return int(self.features), len(self.counts)
+
+    @property
+    def nonzeros(self):
+        return len(self.counts)
 
     def top_k(self, features, k):
         best = np.tile(np.argsort(-self.counts)[:k], (features.shape[0], 1))

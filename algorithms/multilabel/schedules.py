@@ -1,4 +1,4 @@
-"""How the blocks of labels are cut into steps, and how a node comes by its next. It never changes the model.
+"""How the items are cut into steps, and how a node comes by its next. It never changes the model.
 
 Each schedule is a node's immutable place in the work.
 """
@@ -8,16 +8,14 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from algorithms.multilabel import LabelTraining, Trained
+from algorithms.multilabel.base import LabelTraining, Trained
+from algorithms.multilabel.items import Items
 from algorithms.tasks import Task
 from netsim import Communicator, gather
-
-if TYPE_CHECKING:
-    from algorithms.ppdsparse.problem import Problem
 
 # Threads wait for each other at the end of a chunk, so a node should have few; balance asks for many.
 CHUNKS_A_THREADED_NODE = 16
@@ -26,31 +24,31 @@ NONE_LEFT = -1
 
 
 class LabelPlan(LabelTraining):
-    def __init__(self, problem: Problem, seed: int, nodes: int, threads: int) -> None:
-        self.problem, self.nodes, self._seed = problem, nodes, seed
-        block_costs = [block.cost for block in problem.blocks]
-        self.chunks = _cut(block_costs, nodes, threads)
-        self.costs = np.array([sum(block_costs[block] for block in chunk) for chunk in self.chunks])
+    def __init__(self, items: Items, seed: int, nodes: int, threads: int) -> None:
+        self.items, self.nodes, self._seed = items, nodes, seed
+        self.chunks = _cut(items.costs, nodes, threads)
+        self.costs = np.array([sum(items.costs[item] for item in chunk) for chunk in self.chunks])
         self.shares, _ = deal(self.costs.tolist(), nodes)
         """Each node's chunks under the static schedule."""
-        sizes = [sum(len(problem.blocks[block].labels) for block in chunk) for chunk in self.chunks]
-        self._labels_before = np.cumsum([0, *sizes])
+        sizes = [sum(map(items.size, chunk)) for chunk in self.chunks]
+        self._size_before = np.cumsum([0, *sizes])
         self._cost_after = self.costs.sum() - self.costs.cumsum()
-        self.rows, self.notes = problem.describe(), []
+        self.rows, self.notes = items.describe(), []
         if (idle := nodes - len(self.chunks)) > 0:
-            self.notes.append(f"the labels make {len(self.chunks):,} pieces of work, so {idle:,} nodes get none")
+            self.notes.append(f"the {items.unit} make {len(self.chunks):,} pieces of work, so {idle:,} nodes get none")
 
     def task(self, rank: int) -> LabelTask:
         return LabelTask(self._seed, rank, self)
 
     def progress(self, state: Any) -> tuple[int, int]:
-        return int(self._labels_before[-1 if state.done else state.schedule.passed]), int(self._labels_before[-1])
+        return int(self._size_before[-1 if state.done else state.schedule.passed]), int(self._size_before[-1])
 
     def snapshot(self, state: Any) -> tuple[np.ndarray, ...]:
         return tuple(array for result in state.results for array in result)
 
     def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained:
-        return self.problem.assemble(snapshots[0])
+        arrays, width = snapshots[0], len(snapshots[0]) // len(self.items.costs)
+        return self.items.assemble([arrays[start : start + width] for start in range(0, len(arrays), width)])
 
     def leaves_plenty(self, chunk: int) -> bool:
         """Whether the later chunks will keep all nodes busy for longer than this one takes."""
@@ -74,13 +72,13 @@ def deal(costs: Sequence[float], workers: int) -> tuple[list[list[int]], float]:
     return shares, max(loads)[0]
 
 
-def _cut(costs: list[float], nodes: int, threads: int) -> list[range]:
-    fewest_blocks = min(threads, math.ceil(len(costs) / nodes))
+def _cut(costs: Sequence[float], nodes: int, threads: int) -> list[range]:
+    fewest_items = min(threads, math.ceil(len(costs) / nodes))
     least_cost = sum(costs) / (nodes * CHUNKS_A_THREADED_NODE) if threads > 1 else 0
     chunks, start, cost = [], 0, 0.0
-    for end, block_cost in enumerate(costs, 1):
-        cost += block_cost
-        if end == len(costs) or ((end - start) % fewest_blocks == 0 and cost >= least_cost):
+    for end, item_cost in enumerate(costs, 1):
+        cost += item_cost
+        if end == len(costs) or ((end - start) % fewest_items == 0 and cost >= least_cost):
             chunks.append(range(start, end))
             start, cost = end, 0.0
     return chunks

@@ -17,9 +17,25 @@ class LabelModel(ABC):
     def shape(self) -> tuple[int, int]:
         """Its features and its labels."""
 
+    @property
+    @abstractmethod
+    def nonzeros(self) -> int:
+        """The values that it stores, without their indices."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.to_arrays().values())
+
     @abstractmethod
     def top_k(self, features: csr_matrix, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's best min(k, labels) labels and their scores, best first."""
+
+    def scores(self, features: csr_matrix) -> np.ndarray:
+        """The dense rows x labels matrix."""
+        best, ranked = self.top_k(features, self.shape[1])
+        scores = np.empty_like(ranked)
+        np.put_along_axis(scores, best, ranked, axis=1)
+        return scores
 
     @abstractmethod
     def reads_feature(self, feature: int) -> bool: ...
@@ -75,7 +91,12 @@ class MultilabelMethod(Algorithm):
     def model_type(cls) -> type[LabelModel]: ...
 
     @abstractmethod
-    def prepare(self, features: csr_matrix, labels: csr_matrix, seed: int, nodes: int) -> LabelTraining: ...
+    def prepare(self, features: csr_matrix, labels: csr_matrix, seed: int, nodes: int) -> LabelTraining:
+        """Calls `require_memory` before it builds anything large, so that a table can tell why it was refused."""
+
+    def train_alone(self, features: csr_matrix, labels: csr_matrix, seed: int) -> Trained:
+        """The same model as a run's, in this process. Only a method with an estimator needs it."""
+        raise NotImplementedError
 
     def bytes_per_round(self, mixing: Any, model_bytes: int) -> None:
         """There are no rounds."""

@@ -1,0 +1,45 @@
+"""Training as independent items: blocks of labels, trees, or clusters.
+
+The items, and each one's result, depend on the data, the settings and the seed alone. So the model is the same
+whoever solves an item, and in whatever order.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from algorithms.multilabel.base import Trained
+
+Result: TypeAlias = tuple[np.ndarray, ...]
+"""Only arrays, as many for each item, so that it can be sent and saved. It comes back as a plain tuple."""
+
+
+class Items(ABC):
+    """Read-only once built, so that threads and simulated nodes can share it."""
+
+    costs: Sequence[float]
+    """An estimate of each item's work, the dearest first."""
+    unit = "items"
+    """What the items are made of, for messages."""
+
+    @abstractmethod
+    def solve(self, item: int) -> tuple[Result, float]:
+        """An item's result, and the work that it took in FLOP-equivalents. Thread-safe."""
+
+    @abstractmethod
+    def assemble(self, results: list[Result]) -> Trained:
+        """From every item's result, in the items' order."""
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Compile or load whatever `solve` needs, so that none of it falls on the clock."""
+
+    def size(self, item: int) -> int:
+        """What an item adds to the progress that is shown."""
+        return 1
+
+    def describe(self) -> dict[str, str]:
+        """For the plan."""
+        return {}
