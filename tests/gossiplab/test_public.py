@@ -31,5 +31,8 @@ def test_every_option_is_listed(command, capsys):
 @pytest.mark.parametrize("name", [name for name in ROWS if name[0].isupper()])
 def test_the_listed_members_exist(name):
     kind = getattr(gossiplab if name in gossiplab.__all__ else netsim, name)
-    declared = set(re.findall(r"(?m)(?:self\.|^    )(\w+)(?::| =)", inspect.getsource(kind)))
+    source = "".join(
+        inspect.getsource(base) for base in kind.__mro__ if base is kind or "algorithms" in base.__module__
+    )
+    declared = set(re.findall(r"(?m)(?:self\.|^    )(\w+)(?::| =)", source))
     assert set(ROWS[name]) <= declared | set(dir(kind))
