@@ -30,6 +30,8 @@ MOST_POINTS = 10_000
 LONGEST_NAME = 80
 EXAMPLES = {"sweep": "seed = [0, 1, 2]", "tune": '"algorithm.lr" = [0.01, 0.1, 1.0]'}
 """The tables that hold lists, each with a line of it."""
+CASE = "case"
+"""The list whose tables each set several keys together."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
     target = _check_target(path, document.get("target"))
     if (count := math.prod(map(len, lists.values()))) > MOST_POINTS:
         raise InputError(f"{path}: the sweep has {count:,} points, and the limit is {MOST_POINTS:,}; shorten its lists")
+    _check_cases(path, lists, [*(".".join(override.key) for override in overrides), *lists])
     axes = {
         key: _label_values(f"{path}: [{name}]", key, values) for name in tables for key, values in tables[name].items()
     }
@@ -79,7 +82,11 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
 
     def check(values: dict[str, Any]) -> tuple[dict[str, Any], Scenario]:
         """Leaves out the tuned keys that this setting does not have."""
-        swept = [Override(_split(key), value, swept=key not in typed_lists) for key, value in values.items()]
+        swept = [
+            Override(_split(inner), each, swept=key not in typed_lists)
+            for key, value in values.items()
+            for inner, each in (_keys_of(value) if key == CASE else {key: value}).items()
+        ]
         # Whole tables go first, so that single keys can then be set in them.
         in_order = sorted([*overrides, *swept], key=lambda override: len(override.key))
         try:
@@ -103,6 +110,19 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
         axes[key].append(NOT_SET)
     tuning = _check_tuning(path, criterion, tuned, points.values()) if tuned else None
     return Sweep(axes, list(points.values()), target, tuning)
+
+
+def _keys_of(case: dict[str, Any]) -> dict[str, Any]:
+    return flatten({key: value for key, value in case.items() if key != "name"})
+
+
+def _check_cases(path: Path, lists: dict[str, list[Any]], set_keys: list[str]) -> None:
+    for case in lists.get(CASE, ()):
+        if not isinstance(case, dict) or not isinstance(case.get("name"), str):
+            example = '{name = "slow", network.latency = "50 ms", compute.step_time = "1 s"}'
+            raise InputError(f"{path}: [sweep] {CASE}: expected tables with a name, such as {example}; got {case!r}")
+        if twice := [key for key in _keys_of(case) if key in set_keys]:
+            raise InputError(f"{path}: {twice[0]} is set by the {CASE} {case['name']!r} too; set it in one place")
 
 
 def _folder_name(values: dict[str, Any]) -> str:

@@ -8,8 +8,10 @@ import time
 
 import pytest
 
+from netsim import InputError
 from runners import sweep
 from runners.storage.results import RunFolder
+from runners.sweeps.definition import load_sweep
 from runners.sweeps.workers import Job, Workers
 from tests.support import ROOT, sets, summary_of
 
@@ -190,3 +192,19 @@ def test_the_command_line_can_set_a_list_or_fix_a_swept_key(tmp_path, capsys):
     (tmp_path / "s.toml").write_text(CONSENSUS + "sweep = {seed = [0, 1], 'topology.nodes' = [2, 3]}")
     assert sweep.main([str(tmp_path / "s.toml"), "--dry-run", *sets("seed=7", "sweep.topology.nodes=[4, 5, 6]")]) == 0
     assert capsys.readouterr().out.split() == ["topology.nodes", "4,", "5,", "6", "runs", "3"]
+
+
+def test_a_case_sets_several_keys_together(tmp_path):
+    cases = '{name="a", topology.nodes=3, algorithm={size=5}}, {name="b", "compute.step_time"="2 s"}'
+    (path := tmp_path / "s.toml").write_text(
+        f'algorithm.name = "consensus"\ntopology.nodes = 4\nsweep.case = [{cases}]'
+    )
+    found = load_sweep(path, [])
+    assert found.axes == {"case": ["a", "b"]}
+    assert [
+        (point.scenario.topology.nodes, point.scenario.algorithm.size, point.scenario.compute.step_time)
+        for point in found.points
+    ] == [(3, 5, None), (4, 1000, 2)]
+    for override, message in ("topology.nodes=2", "set by the case 'a' too"), ("sweep.case=[1]", "tables with a name"):
+        with pytest.raises(InputError, match=message):
+            load_sweep(path, [override])
