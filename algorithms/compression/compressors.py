@@ -78,7 +78,8 @@ class Quantisation(Compressor):
 
     def encode(self, values: np.ndarray, stream: SharedStream) -> Code:
         magnitudes = np.abs(values)
-        scale = magnitudes.mean(keepdims=True) if self.bits == 1 else magnitudes.max(keepdims=True)
+        # A lone number and no array, so that [full_size] does not multiply it.
+        scale = magnitudes.mean() if self.bits == 1 else magnitudes.max()
         # Zeros give 0 / 0, and a run that diverges worse. The scale alone then decides what is decoded.
         with np.errstate(invalid="ignore"):
             levels = np.rint((np.clip(values / scale, -1, 1) + 1) * np.float32(self._top / 2)).astype(np.uint16)

@@ -4,12 +4,15 @@ Torch is imported within the programs, so that only the job of three ranks waits
 """
 
 import hashlib
+import os
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from netsim import all_reduce, broadcast, gather, gossip
+from netsim import all_reduce, broadcast, gather, gossip, start_all_reduce
 from netsim.backends import Snapshot
 from netsim.payloads import is_tensor, parts_of
 from tests.conformance.harness import in_simulator, node_program, under_mpi, under_open_mpi
@@ -426,3 +429,58 @@ async def odd_tags(comm, backend):
 
 def test_a_tag_is_a_whole_number_or_text(run):
     assert run(odd_tags) == [["a tag is a whole number or text, not ('grad', 1)"] * 4] * 3
+
+
+GROUP = 2, 0
+
+
+@node_program(nodes=3, kind="complete")
+async def collectives_in_a_group(comm, backend):
+    import torch
+
+    value = values_of(comm.rank, 7), torch.full((2, 2), comm.rank + 1.0, dtype=torch.float64), np.array(comm.rank)
+    found = {"all": await all_reduce(comm, value)}
+    if comm.rank in GROUP:
+        found["sum"] = await all_reduce(comm, value, group=GROUP)
+        found["started"] = await (await start_all_reduce(comm, value, group=iter(GROUP))).wait(comm)
+        found["broadcast"] = await broadcast(comm, value, root=2, group=GROUP)
+        found["gossip"] = await gossip(comm, value[:2], 0, group=GROUP)
+        found["gather"] = tuple(await gather(comm, value[2], root=2, group=GROUP) or ())
+    return {name: [part.tolist() for part in parts] for name, parts in found.items()}
+
+
+def test_collectives_take_groups_and_tuples(run):
+    first, outsider, last = run(collectives_in_a_group)
+    a, b, c = (values_of(rank, 7) for rank in range(3))
+    assert first["all"] == outsider["all"] == last["all"]
+    assert first["all"] == [pytest.approx(a + b + c, abs=1e-6), [[6, 6], [6, 6]], 3]
+    assert first["sum"] == first["started"] == last["sum"] == last["started"] == [(a + c).tolist(), [[4, 4], [4, 4]], 2]
+    assert first["broadcast"] == last["broadcast"] == [c.tolist(), [[3, 3], [3, 3]], 2]
+    assert first["gossip"][0] == pytest.approx((2 * a + c) / 3, abs=1e-6)
+    assert (first["gather"], last["gather"]) == ([], [0, 2])
+
+
+@node_program(nodes=3)
+async def all_reduce_beside_a_computation(comm, backend):
+    """Nodes 1 and 2 compute until node 0 has the sum, which needs four hops through each of them."""
+    flag = Path(tempfile.gettempdir(), f"gossiplab-test-{int(await broadcast(comm, np.array(os.getpid())))}")
+
+    def compute_until_flagged():
+        deadline = time.monotonic() + (20 if backend.name == "mpi" else 0)
+        while not flag.exists() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return flag.exists() or backend.name == "sim"
+
+    value = values_of(comm.rank, 300_000)
+    pending = await start_all_reduce(comm, value)
+    value[:] = 0
+    in_time = comm.rank == 0 or await comm.compute(compute_until_flagged, work=0)
+    total = await pending.wait(comm)
+    flag.touch()
+    await all_reduce(comm, ())
+    flag.unlink(missing_ok=True)
+    return in_time, total.tobytes() == (await all_reduce(comm, values_of(comm.rank, 300_000))).tobytes()
+
+
+def test_a_started_all_reduce_advances_while_its_members_compute(run):
+    assert run(all_reduce_beside_a_computation) == [(True, True)] * 3

@@ -10,7 +10,7 @@ from runners import check, sim, sweep
 from runners.contract.checks import Contract
 from runners.scenario.files import BUNDLED
 from runners.scenario.user_algorithm import unheeded_options
-from runners.storage.results import RunFolder
+from runners.storage.results import RunFolder, read_weights
 from runners.training.launch import RunRequest
 from tests.support import sets, summary_of
 
@@ -18,7 +18,7 @@ SOUND = """
 from typing import NamedTuple
 import numpy as np
 from pydantic import Field
-from gossiplab import Averaging, Descent, gossip
+from gossiplab import Averaging, Descent, gossip, start_all_reduce
 
 class State(NamedTuple):
     x: np.ndarray
@@ -108,6 +108,13 @@ def test_it_is_swept_beside_ours_and_an_edit_is_not_resumed(mine, tmp_path, caps
         ),
         ("def report(self, state): return {'time_s': 1}", [], "'time_s', which is a column of metrics.csv already"),
         ("def report(self, state): return {str(state.x[0]): 1}", [], "give the same every time"),
+        ("def evaluated_state(self, task, state): return state.x", [], "return a whole state"),
+        ("def evaluated_state(self, task, state): return None", [], "gave None on every node"),
+        (
+            "tolerates = {'node_failure'}\n" + stepping("await start_all_reduce(comm, state.x)"),
+            ["faults.node_failure=0.1"],
+            "faults.node_failure: a node that crashes forgets what it has started",
+        ),
         ("tasks = ['logistic']", [], "needs a subclass of Descent"),
         ("tasks = 'vector'", [], "must list its tasks"),
         ("tolerates: set = {'node_failure'}", [], "write `tolerates = ...` without a type"),
@@ -144,6 +151,29 @@ def test_an_error_shows_the_users_own_traceback_alone(body, after, shown, mine, 
         (stepping("state = State(state.x + np.random.random())"), "repeats itself", "other weights"),
         (stepping("state.x[0] += t == 4"), "leaves old states unchanged", "step 5 changes"),
         (stepping("comm.send((), comm.neighbours().targets, 7)"), "leaves no stray messages", "with tag 7"),
+        (
+            stepping(
+                "if t % 2 == 0 or t < 2: comm.send((), comm.neighbours().targets, 7)",
+                "if t % 4 == 3:",
+                "    for peer in comm.neighbours().targets: await comm.recv(peer, 7)",
+            ),
+            "leaves no stray messages",
+            "such messages pile up",
+        ),
+        (
+            stepping("await start_all_reduce(comm, state.x, tag=t)"),
+            "leaves no stray messages",
+            "tag 0, and never waits",
+        ),
+        (
+            stepping(
+                "if (comm.rank, t) == (0, 0): await comm.recv(2)",
+                "if (comm.rank, t) == (2, 1): comm.send((), 0)",
+                "return state",
+            ),
+            "leaves no stray messages",
+            "that node 2 sends only in step 2",
+        ),
         (stepping("comm.poll()"), "leaves no stray messages", "declare `asynchronous = True`"),
         (
             stepping("SHARED[:] = [*SHARED[-1:], t]", "state = State(state.x + SHARED[0] * (t > 0))"),
@@ -163,6 +193,14 @@ def test_an_error_shows_the_users_own_traceback_alone(body, after, shown, mine, 
 def test_the_contract_catches_each_kind_of_mistake(body, claim, message, mine, tmp_path):
     request = RunRequest(BUNDLED / "default.toml", [*check.SMALL_RUN, f"algorithm.name={mine(body)}"])
     assert message in Contract(request, tmp_path).checks()[claim]()
+
+
+def test_only_the_nodes_that_a_method_names_are_evaluated_and_can_diverge(mine, simulate):
+    body = "def evaluated_state(self, task, state): return State(state.x + 1) if task.rank else None\n"
+    body += "async def step(self, comm, task, state, t): return State(np.full(2, comm.rank or np.nan, np.float32))"
+    folder = simulate("default", f"algorithm.name={mine(body)}", "algorithm.size=2", "steps=2", "topology.nodes=4")
+    assert read_weights(folder)["x"].tolist() == [3, 3]
+    assert summary_of(folder)["metrics"]["consensus_distance"] == pytest.approx((4 / 3) ** 0.5)
 
 
 def test_a_deadlock_fails_the_check_and_says_who_waits(mine, capsys):
