@@ -29,8 +29,11 @@ class Exponential(Scheduled):
 
         return Mixing([equal_shifts(self.nodes, powers_of_two_below(self.nodes))])
 
+    def _expected_edges(self) -> float:
+        return self.nodes * (self.nodes - 1).bit_length()
 
-class OnePeerExponential(Scheduled):
+
+class OnePeerExponential(Exponential):
     """Node i sends to i + 1 in one round, i + 2 in the next, then i + 4, ... Exact if K is a power of two."""
 
     name = "one-peer-exponential"

@@ -152,6 +152,8 @@ def test_a_disconnected_draw_is_drawn_again_or_refused_or_kept():
         ("barbell", {"nodes": 2000}, "at most 1,024 nodes"),
         ("erdos-renyi", {"nodes": 10_000, "probability": 0.5}, "limit is 1,000,000"),
         ("random-geometric", {"nodes": 10_000, "radius": 0.5}, "limit is 1,000,000"),
+        ("exponential", {"nodes": 65_536}, "limit is 1,000,000"),
+        ("one-peer-exponential", {"nodes": 62_501}, "limit is 1,000,000"),
         ("base", {"nodes": 60_000, "degree": 100}, "limit is 1,000,000"),
         ("ring", {"nodes": 65, "weights": "optimal"}, "at most 64 nodes"),
         ("exponential", {"weights": "lazy"}, "has its own weights"),
