@@ -15,6 +15,7 @@ from netsim.errors import InputError
 SEPARATORS = "\t;|,"
 SPACES = " "
 NOT_A_RECORD = re.compile(r"```\w*\s*|\"?sep=.\"?[,;\t]*\s*|#[^,;\t|]*")
+DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+|[^\d,]*)")
 MAX_FIELD_CHARACTERS = 10_000_000
 # The csv module has one limit for the whole process, and its 128 kB are less than a long text.
 csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
@@ -119,7 +120,8 @@ class Line(NamedTuple):
 def split_lines(path: Path, lines: dict[int, str], trim: bool = True) -> list[Line]:
     """Each of the numbered lines by itself, so they may differ in width. `trim` drops empty cells at their ends."""
     separator = find_separator(list(lines.values()))
-    if separator == SPACES or not any(separator in line for line in lines.values()):
+    marked = [line for line in lines.values() if separator in line]
+    if separator == SPACES or not marked or (separator == "," and all(map(_has_only_decimal_commas, marked))):
         separator, lines = SPACES, {number: " ".join(line.split()) for number, line in lines.items()}
     text, rows = Delimited(path, [], separator), []
     for number, line in lines.items():
@@ -131,3 +133,9 @@ def split_lines(path: Path, lines: dict[int, str], trim: bool = True) -> list[Li
             cells.pop()
         rows.append(Line(number, cells))
     return rows
+
+
+def _has_only_decimal_commas(line: str) -> bool:
+    """As `a b 2,5` has."""
+    words = line.split()
+    return len(words) > 1 and all(DECIMAL_COMMA.fullmatch(word) for word in words if "," in word)

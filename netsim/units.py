@@ -34,6 +34,9 @@ class Dimension:
         self._mend = f'write it like "{example}", with one of the units {", ".join(units)}'
         self._zero_allowed = zero
 
+    def knows(self, unit: str) -> bool:
+        return unit in self._factors
+
     def parse(self, written: object) -> Quantity:
         if isinstance(written, Quantity):
             return written

@@ -17,6 +17,7 @@ _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 # As NumPy and spreadsheets write numbers. With three decimals, 1.000 may be a thousand.
 _DECIMAL = re.compile(r"[+-]?\d{1,15}(?!\.\d{3}$)(\.\d+)?([eE][+-]?\d{1,2})?", re.ASCII)
 
+MISSING = "", "-", "na", "n/a", "#n/a", "nan", "null", "none"
 MOST_TITLE_ROWS = 10
 MEMORY_A_BYTE = 4
 # What is in quotes or braces is no comment.
@@ -38,7 +39,9 @@ class Listing:
 
     nodes: dict[int | str, dict[str, Any]]
     edges: list[Edge]
-    directed: bool = False
+    directed: bool | None = None
+    """None for an edge list, which does not say."""
+    has_semicolons: bool = False
     notes: list[str] = field(default_factory=list)
 
 
@@ -54,6 +57,10 @@ def node_id(written: object) -> int | str:
     if _WHOLE_NUMBER.fullmatch(text):
         return int(text)
     return int(float(text)) if _DECIMAL.fullmatch(text) and float(text).is_integer() else text
+
+
+def is_missing(value: object) -> bool:
+    return str(value).strip().lower() in MISSING
 
 
 def read_bytes(path: Path) -> bytes:

@@ -3,22 +3,50 @@
 import io
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import ElementTree, ParseError
 from xml.parsers import expat
 
 import networkx as nx
+from networkx.readwrite.graphml import GraphMLReader
 
 from netsim.errors import InputError
+from netsim.graph_files.attributes import link_attribute
 from netsim.graph_files.listing import Edge, Listing, check_counts, node_id, plain_scalars
 from netsim.limits import MAX_XML_DEPTH
 
 GML_START = re.compile(r"^[^#\n\"]*?\bgraph\s*\[", re.MULTILINE)
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # networkx lets many kinds of error through on a damaged file.
 _DAMAGE = nx.NetworkXError, ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError
+
+
+class _LenientReader(GraphMLReader):  # type: ignore[misc]
+    """networkx's own stops at any attribute that has no name, an unknown type, or a value of another type."""
+
+    def __init__(self) -> None:
+        # Edges get no key from their ids, or parallel ones with one id would overwrite each other.
+        super().__init__(edge_key_type=lambda _: None, force_multigraph=True)
+        self.python_type: dict[str, Any] = defaultdict(lambda: _as_written, string=str, yfiles=str)
+
+    def find_graphml_keys(self, root: ElementTree) -> Any:
+        for key in root.findall("{*}key"):
+            key.attrib.setdefault("attr.name", key.get("id", ""))
+            if key.get("for", "all") == "all":
+                key.set("for", "edge")  # so that its default applies
+        return super().find_graphml_keys(root)
+
+
+def _as_written(text: Any) -> Any:
+    """A number or a truth value if it is one, and otherwise the text."""
+    for kind in int, float:
+        with suppress(ValueError, TypeError):
+            return kind(text)
+    return {"true": True, "false": False}.get(str(text).lower(), text)
 
 
 def read_graphml(raw: bytes, path: Path) -> Listing:
@@ -27,9 +55,12 @@ def read_graphml(raw: bytes, path: Path) -> Listing:
         raise InputError(f"{path}: expected GraphML with one <graph>, found {elements['graph']}; export a single graph")
     try:
         with warnings.catch_warnings(action="ignore"):
-            graph = nx.read_graphml(io.BytesIO(raw), force_multigraph=True)
+            namespaced = raw.replace(b"<graphml>", f'<graphml xmlns="{GraphMLReader.NS_GRAPHML}">'.encode(), 1)
+            graph = next(_LenientReader()(io.BytesIO(namespaced)), None)
     except _DAMAGE as error:
         raise InputError(f"{path}: broken GraphML ({error})") from None
+    if graph is None:
+        raise InputError(f'{path}: its <graph> is not inside <graphml xmlns="{GraphMLReader.NS_GRAPHML}">')
     if len(graph) != elements["node"]:
         raise InputError(
             f"{path}: declares {elements['node']} nodes but names {len(graph)}. "
@@ -92,12 +123,24 @@ def _listing(graph: nx.MultiGraph, ids: dict[Any, int | str], path: Path) -> Lis
 def as_graphml(graph: nx.Graph) -> bytes:
     """So that a graph from Python is read by the same rules as one from a file.
 
-    Attributes that are neither numbers nor text, such as positions for drawing, are left out.
+    Attributes that are neither numbers nor text, such as positions for drawing, are left out unless a link needs them.
     """
 
+    def text(value: object) -> str:
+        return _NOT_IN_XML.sub(" ", str(value))
+
+    def number_or_text(value: object) -> str | float:
+        with suppress(OverflowError):
+            if isinstance(value, Real):
+                return float(value)
+        return text(value)
+
     def plain(attributes: dict[Any, Any]) -> dict[str, str | float]:
-        kept = {str(key): value for key, value in attributes.items() if isinstance(value, str | Real)}
-        return {key: value if isinstance(value, str) else float(value) for key, value in kept.items()}
+        return {
+            text(key): number_or_text(value)
+            for key, value in attributes.items()
+            if isinstance(value, str | Real) or link_attribute(str(key))
+        }
 
     copy = nx.MultiDiGraph() if graph.is_directed() else nx.MultiGraph()
     copy.add_nodes_from((str(node), plain(attributes)) for node, attributes in graph.nodes(data=True))

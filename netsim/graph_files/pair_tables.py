@@ -1,40 +1,35 @@
 """Times and rates that were measured between regions: a square table, or a long one with a row for each pair."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from netsim.delimited import Line, split_lines
 from netsim.errors import InputError, first_few, suggest
-from netsim.graph_files.edge_lists import END_NAMES, MISSING
-from netsim.graph_files.graphs import DIMENSIONS, is_expected
-from netsim.graph_files.listing import MOST_TITLE_ROWS, content_lines, decode_text, node_id, read_bytes
+from netsim.graph_files.attributes import link_attribute
+from netsim.graph_files.edge_lists import END_NAMES
+from netsim.graph_files.headings import (
+    DIMENSIONS,
+    ONE_WAY,
+    ROUND_TRIP,
+    TYPICAL,
+    Measure,
+    measure_in,
+    plain,
+    unit_in,
+    words_in,
+)
+from netsim.graph_files.listing import MISSING, MOST_TITLE_ROWS, content_lines, decode_text, node_id, read_bytes
 from netsim.graph_files.markup import GML_START
+from netsim.graph_files.quantities import Quantities
 from netsim.limits import MAX_DENSE_NODES, MAX_EDGES
-
-Measure: TypeAlias = Literal["latency", "bandwidth"]
 
 LINES_SAMPLED = 1000
 GAPS = *MISSING, "x", "?", "--", "\N{EN DASH}", "\N{EM DASH}", "inf"
-# What the words in a column's name say.
-ROUND_TRIP = re.compile(r"\b(rtts?|ping|round ?trips?)\b")
-ONE_WAY = re.compile(r"\b(owd|one ?way)\b")
-TIME_WORD = re.compile(rf"\b(latency|delay|ms)\b|{ROUND_TRIP.pattern}|{ONE_WAY.pattern}")
-RATE_WORD = re.compile(r"\b(bandwidth|throughput|bw)\b")
-TYPICAL = re.compile(r"\b(avg|average|mean|median|p50)\b")
 MEASURING = ROUND_TRIP, ONE_WAY, TYPICAL
-SCATTER = re.compile(r"\b(mdev|sd|std|stdev|stddev|jitter)\b")
 PLACE = re.compile(r"\b(region|zone|site|city|host|name)\b| ")
-TIME_UNITS = {
-    "ns": r"ns|nanoseconds",
-    "us": r"[u\N{GREEK SMALL LETTER MU}]s(ec)?|microseconds",
-    "ms": r"ms(ec)?|milliseconds",
-    "s": r"s|sec|seconds",
-}
-RATE_UNIT = re.compile(r"(?<![a-z])([kmgt]?)(bits?|bytes?|b)(ps|[/_ -](?:per[_ -])?s(?:ec|econd)?)(?![a-z])", re.I)
-THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+(?!\d).*")
 
 
 class TableKeys(NamedTuple):
@@ -46,6 +41,7 @@ class TableKeys(NamedTuple):
     bandwidth_column: str | None
     bandwidth_unit: str | None
     bandwidth_table: Path | None
+    decimal: str | None
 
 
 @dataclass
@@ -59,22 +55,26 @@ class Measurements:
     factor: float = 1.0
     cells: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
     """Each with its line."""
+    rivals: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
+    """Later cells that give a pair another value."""
+    quantities: Quantities = field(init=False)
+
+    def enter(self, source: str, target: str, line: int, cell: str) -> None:
+        if cell.lower() not in GAPS and self.cells.setdefault((source, target), (line, cell))[1] != cell:
+            self.rivals[source, target] = line, cell
 
     def value(self, source: str, target: str) -> float | None:
         """In seconds one way, or in bytes a second. Tables write 0 for what was not measured, so that is None too."""
         line, text = self.cells.get((source, target), (0, "0"))
+        if rival := self.rivals.get((source, target)):
+            raise InputError(
+                f"{self.path}, line {rival[0]}: the {self.measure} from {source} to {target} is "
+                f"{rival[1][:40]} here and {text[:40]} on line {line}; keep one, or their mean"
+            )
         if re.fullmatch(r"0+([.,]0*)?( ?[a-zA-Z/]+)?", text):
             return None
-        if text[-1].isdigit():
-            if self.unit is None:
-                example = "ms" if self.measure == "latency" else "Gbit/s"
-                raise InputError(
-                    f"{self.path}, line {line}: the {self.measure} {text[:40]!r} has no unit, and its heading names "
-                    f'none clearly; set network.{self.measure}_unit, as in "{example}"'
-                )
-            text = f"{text} {self.unit}"
         try:
-            return self.factor * DIMENSIONS[self.measure].parse(text.replace(",", "."))
+            return self.factor * self.quantities.parse(text, self.measure, self.unit)
         except ValueError as error:
             raise InputError(f"{self.path}, line {line}, from {source} to {target}: {error}") from None
 
@@ -110,12 +110,15 @@ class PairTable:
         if not rows:
             raise InputError(f"{path} has a header but no rows; is the file whole?")
         found = (self._read_square if is_square else self._read_long)(path, top, rows, wanted)
-        _check_decimal_mark(path, found, is_in_doubt=";" in lines[top.number])
-        self.measures |= {measurements.measure: measurements for measurements in found}
+        cells = (cell for measurements in found for _, cell in measurements.cells.values())
+        quantities = Quantities(cells, self._keys.decimal, has_semicolons=";" in lines[top.number])
+        for measurements in found:
+            measurements.quantities = quantities
+            self.measures[measurements.measure] = measurements
 
     def _read_square(self, path: Path, top: Line, rows: list[Line], wanted: list[Measure]) -> list[Measurements]:
         corner, names = _corner_and_names(top, rows)
-        measure = _measure_in(corner) or wanted[0]
+        measure = measure_in(corner) or wanted[0]
         if measure not in wanted:
             raise InputError(f"{path}, line {top.number}: its corner, {corner!r}, says that it holds no {wanted[0]}")
         targets = [self._region(path, top, name) for name in names]
@@ -126,7 +129,7 @@ class PairTable:
             if source not in targets or len(row.cells) - targets.index(source) not in (1, 2):
                 _check_width(path, row, 1 + len(targets))
             for target, cell in zip(targets, row.cells[1:], strict=False):
-                _enter(measurements, source, target, row.number, cell)
+                measurements.enter(source, target, row.number, cell)
         return [measurements]
 
     def _read_long(self, path: Path, top: Line, rows: list[Line], wanted: list[Measure]) -> list[Measurements]:
@@ -140,14 +143,14 @@ class PairTable:
                 _check_width(path, row, len(top.cells))
                 source, target = (self._region(path, row, row.cells[end]) for end in ends)
                 for column, measurements in found.items():
-                    _enter(measurements, source, target, row.number, row.cells[column])
+                    measurements.enter(source, target, row.number, row.cells[column])
         return list(found.values())
 
     def _open(self, path: Path, measure: Measure, heading: str) -> Measurements:
-        unit = _agreed(path, heading, f"{measure}_unit", _unit_in(heading, measure), self._key(measure, "unit"))
+        unit = _agreed(path, heading, f"{measure}_unit", unit_in(heading, measure), self._key(measure, "unit"))
         if measure == "bandwidth":
             return Measurements(path, measure, heading, unit)
-        words = _words(heading)
+        words = words_in(heading)
         named = "round-trip" if ROUND_TRIP.search(words) else "one-way" if ONE_WAY.search(words) else None
         if (times := _agreed(path, heading, "times", named, self._keys.times)) is None:
             raise InputError(
@@ -164,25 +167,25 @@ class PairTable:
         if cell not in self._spellings:
             if not cell:
                 raise InputError(f"{path}, line {row.number}: a region has no name")
-            self._spellings[cell] = self._regions.setdefault(_plain(cell), " ".join(str(node_id(cell)).split()))
+            self._spellings[cell] = self._regions.setdefault(plain(cell), " ".join(str(node_id(cell)).split()))
             if len(self._regions) > MAX_DENSE_NODES:
                 raise InputError(f"{path}, line {row.number}: past the limit of {MAX_DENSE_NODES:,} regions")
         return self._spellings[cell]
 
 
 def holds_pairs(path: Path, keys: TableKeys, encoding: str | None, notes: list[str]) -> bool:
-    """Whether a fabric's file is a table. One with an edge list's own columns is a backbone, unless a key is set."""
+    """Whether a fabric's file is a table. One with an edge list's own columns is a backbone, unless a key says so."""
     text = decode_text(path, read_bytes(path), encoding, notes=[])
     if text.lstrip().startswith("<") or GML_START.search(text):
         return False
-    if any(keys):
+    if keys.times or keys.latency_column or keys.bandwidth_column or keys.bandwidth_table:
         return True
     if (header := _find_header(path, text, ())) is None:
         return False
     top, is_square = header
-    times, rates = ([name for name in top.cells if _measure_in(name) == measure] for measure in DIMENSIONS)
-    plain = [name for name in times or rates if not any(word.search(_words(name)) for word in MEASURING)]
-    if is_square or not any(map(is_expected, plain)):
+    times, rates = ([name for name in top.cells if measure_in(name) == measure] for measure in DIMENSIONS)
+    usual = [name for name in times or rates if not any(word.search(words_in(name)) for word in MEASURING)]
+    if is_square or not any(claim.precedence == 0 for claim in map(link_attribute, usual) if claim):
         return True
     if times:
         notes.append(f"{path.name} is read as a backbone's one-way latencies; for measured pairs, set network.times")
@@ -195,12 +198,12 @@ def _find_header(path: Path, text: str, given_columns: Iterable[str | None]) -> 
     lines = content_lines(start, path, MAX_EDGES, "pairs").items()
     # networkx's attributes in braces are no cells.
     rows = split_lines(path, dict([(number, line) for number, line in lines if "{" not in line][: 3 * MOST_TITLE_ROWS]))
-    given = {_plain(name) for name in given_columns if name}
+    given = {plain(name) for name in given_columns if name}
     for place, top in enumerate(rows[:MOST_TITLE_ROWS]):
         if _heads_a_square(top, rows[place + 1 :]):
             return top, True
         is_words = len(top.cells) > 2 and not any(re.match(r"[\d.]", cell) for cell in top.cells)
-        if is_words and any(_measure_in(cell) or _plain(cell) in given for cell in top.cells):
+        if is_words and any(measure_in(cell) or plain(cell) in given for cell in top.cells):
             return top, False
     return None
 
@@ -208,7 +211,7 @@ def _find_header(path: Path, text: str, given_columns: Iterable[str | None]) -> 
 def _heads_a_square(top: Line, below: list[Line]) -> bool:
     """Whether each row below starts with another of its names. Of two, both must, or it may be an edge list."""
     corner, names = _corner_and_names(top, below)
-    columns, rows = set(map(_plain, names)), {_plain(row.cells[0]) for row in below}
+    columns, rows = set(map(plain, names)), {plain(row.cells[0]) for row in below}
     if isinstance(node_id(corner), int) or len(rows) < len(below) or not any(len(row.cells) > 2 for row in below):
         return False
     return len(below) == 2 and columns == rows if len(names) <= 2 else len(columns & rows) > len(rows) / 2
@@ -216,18 +219,18 @@ def _heads_a_square(top: Line, below: list[Line]) -> bool:
 
 def _corner_and_names(top: Line, below: list[Line]) -> tuple[str, list[str]]:
     """R leaves the corner out, and so does a table between spaces."""
-    has_none = _plain(top.cells[0]) in {_plain(row.cells[0]) for row in below}
+    has_none = plain(top.cells[0]) in {plain(row.cells[0]) for row in below}
     return ("", top.cells) if has_none else (top.cells[0], top.cells[1:])
 
 
 def _find_column(path: Path, top: Line, measure: Measure, given: str | None) -> int | None:
     if given is not None:
-        found = [place for place, name in enumerate(top.cells) if _plain(name) == _plain(given)]
+        found = [place for place, name in enumerate(top.cells) if plain(name) == plain(given)]
         if not found:
             raise InputError(f"network.{measure}_column: {path} has no column {given!r}; {suggest(given, top.cells)}")
     else:
-        found = [place for place, name in enumerate(top.cells) if _measure_in(name) == measure]
-        found = [place for place in found if TYPICAL.search(_words(top.cells[place]))] or found
+        found = [place for place, name in enumerate(top.cells) if measure_in(name) == measure]
+        found = [place for place in found if TYPICAL.search(words_in(top.cells[place]))] or found
     if len(found) > 1:
         raise InputError(
             f"{path}, line {top.number}: several columns hold a {measure} "
@@ -238,11 +241,11 @@ def _find_column(path: Path, top: Line, measure: Measure, given: str | None) -> 
 
 def _find_ends(path: Path, top: Line, measured: Iterable[int]) -> list[int]:
     """The columns of the source and the target: by their usual names, or else the only two that are left."""
-    names = [PLACE.sub("", _words(name)) for name in top.cells]
+    names = [PLACE.sub("", words_in(name)) for name in top.cells]
     for source, target in *END_NAMES, ("a", "b"):
         if source in names and target in names:
             return [names.index(source), names.index(target)]
-    left = [place for place, name in enumerate(top.cells) if name and place not in measured and not _measure_in(name)]
+    left = [place for place, name in enumerate(top.cells) if name and place not in measured and not measure_in(name)]
     if len(left) != 2:
         raise InputError(f"{path}, line {top.number}: call the columns of a pair's two regions source and target")
     return left
@@ -256,72 +259,7 @@ def _check_width(path: Path, row: Line, width: int) -> None:
         )
 
 
-def _enter(measurements: Measurements, source: str, target: str, line: int, cell: str) -> None:
-    if cell.lower() not in GAPS:
-        first_line, first = measurements.cells.setdefault((source, target), (line, cell))
-        if first != cell:
-            raise InputError(
-                f"{measurements.path}, line {line}: the {measurements.measure} from {source} to {target} is "
-                f"{cell[:40]} here and {first[:40]} on line {first_line}; keep one, or their mean"
-            )
-
-
-def _check_decimal_mark(path: Path, found: list[Measurements], is_in_doubt: bool) -> None:
-    """1,234 may be a thousand, and so may 1.234 between semicolons. Another cell has to show that it is not."""
-
-    def marked(mark: str) -> Iterator[tuple[int, str]]:
-        return (cell for measurements in found for cell in measurements.cells.values() if mark in cell[1])
-
-    comma, point = next(marked(","), None), next(marked("."), None)
-    if (doubtful := comma or (is_in_doubt and point)) and (
-        (comma and point) or all(THOUSANDS.fullmatch(text) for _, text in marked("," if comma else "."))
-    ):
-        raise InputError(
-            f"{path}, line {doubtful[0]}: {doubtful[1][:40]!r} leaves the decimal mark in doubt; "
-            "save the table with commas between cells, points for decimals, and no marks for thousands"
-        )
-
-
 def _agreed(path: Path, heading: str, key: str, named: str | None, given: str | None) -> str | None:
     if named and given and named != given:
         raise InputError(f"network.{key} is {given!r}, but {path} says {heading!r}; remove the key, or mend the file")
     return named or given
-
-
-def _measure_in(heading: str) -> Measure | None:
-    words = _words(heading)
-    if SCATTER.search(words):
-        return None
-    if RATE_WORD.search(words) or RATE_UNIT.search(_spaced(heading)):
-        return "bandwidth"
-    return "latency" if TIME_WORD.search(words) else None
-
-
-def _unit_in(heading: str, measure: Measure) -> str | None:
-    if measure == "latency":
-        return next((unit for unit, word in TIME_UNITS.items() if re.search(rf"\b({word})\b", _words(heading))), None)
-    if (match := RATE_UNIT.search(_spaced(heading))) is None:
-        return None
-    prefix, size, per_second = match.groups()
-    if len(size) > 1:
-        is_bytes = size.lower().startswith("byte")
-    elif per_second.lower() == "ps":
-        is_bytes = size + per_second == "Bps"
-    elif match[0].islower() or match[0].isupper():
-        return None  # mb/s and MB/S have lost the case that tells bits from bytes
-    else:
-        is_bytes = size == "B"
-    return prefix.upper().replace("K", "k") + ("B/s" if is_bytes else "bit/s")
-
-
-def _spaced(heading: str) -> str:
-    """rttMs as rtt Ms. Not at every capital, which would take kBps apart."""
-    return re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", heading)
-
-
-def _words(heading: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", _plain(_spaced(heading))))
-
-
-def _plain(name: str) -> str:
-    return " ".join(str(node_id(name)).casefold().split())

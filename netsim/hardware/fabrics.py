@@ -15,6 +15,7 @@ from netsim.limits import MAX_DENSE_NODES
 if TYPE_CHECKING:
     import networkx as nx
 
+    from netsim.graph_files.graphs import GraphFile
     from netsim.topologies.mixing import Mixing
 
 
@@ -26,13 +27,18 @@ class Layout(NamedTuple):
     rack_size: int
     oversubscription: float
     sites: list[int | str] | None
+    directed: bool | None
+    decimal: str | None
+    latency_unit: str | None
+    bandwidth_unit: str | None
 
 
 def like_topology(layout: Layout, mixing: Mixing) -> nx.Graph:
     import networkx as nx
 
     if mixing.repeats:
-        return mixing.graph.copy()
+        file = mixing.graph.graph.get("file")
+        return mixing.graph.copy() if file is None else _with_links(file, layout)
     if mixing.size <= MAX_DENSE_NODES:
         return nx.complete_graph(mixing.size)
     graph = switch(layout, mixing)
@@ -84,7 +90,8 @@ def backbone(path: Path, encoding: str | None, layout: Layout, mixing: Mixing) -
     file, nodes = read_graph(path, encoding), mixing.size
     sites = [find_vertex(file.graph, site, "network.sites") for site in layout.sites or []] or list(file.graph)
     homes = [sites[node % len(sites)] for node in range(nodes)]
-    notes = [note for note in file.notes if note not in mixing.notes] + file.graph.graph["notes"]
+    links = _with_links(file, layout)
+    notes = [note for note in file.notes if note not in mixing.notes] + links.graph["notes"]
     if problem := describe_components(file.graph):
         if mixing.connected and not set(homes) <= nx.node_connected_component(file.graph, homes[0]):
             raise InputError(f"network.fabric: {path} is {problem}. Join them, or list sites of one in network.sites")
@@ -92,17 +99,24 @@ def backbone(path: Path, encoding: str | None, layout: Layout, mixing: Mixing) -
     where = first_few(file.graph.nodes[site]["name"] for site in homes)
     if len(set(homes)) == nodes:
         order = homes + sorted(set(file.graph) - set(homes))
-        graph = nx.relabel_nodes(file.graph, {site: vertex for vertex, site in enumerate(order)})
+        graph = nx.relabel_nodes(links, {site: vertex for vertex, site in enumerate(order)})
         notes.append(f"{path.name}: nodes 0, 1, ... are at {where}")
     else:
-        graph = nx.relabel_nodes(file.graph, {site: nodes + site for site in file.graph})
+        graph = nx.relabel_nodes(links, {site: nodes + site for site in file.graph})
         access = {"latency": layout.latency / 2, "bandwidth": layout.bandwidth}
-        graph.add_edges_from(((node, nodes + site) for node, site in enumerate(homes)), **access)
+        for node, site in enumerate(homes):
+            graph.add_edges_from([(node, nodes + site), (nodes + site, node)], **access)
         notes.append(f"{path.name}: nodes take turns at {where}, each on a link of its own to the site's router")
-    ordered = nx.empty_graph(len(graph))
+    ordered = nx.empty_graph(len(graph), create_using=type(graph))
     ordered.update(graph)
     ordered.graph["notes"] = notes
     return ordered
+
+
+def _with_links(file: GraphFile, layout: Layout) -> nx.Graph:
+    from netsim.graph_files.links import LinkKeys, with_links
+
+    return with_links(file, LinkKeys(*(getattr(layout, key) for key in LinkKeys._fields)))
 
 
 def find_vertex(graph: nx.Graph, written: int | str, key: str) -> int:

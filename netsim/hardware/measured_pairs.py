@@ -6,7 +6,8 @@ from pathlib import Path
 import networkx as nx
 
 from netsim.errors import InputError, first_few
-from netsim.graph_files.pair_tables import Measure, Measurements, PairTable, TableKeys
+from netsim.graph_files.headings import Measure
+from netsim.graph_files.pair_tables import Measurements, PairTable, TableKeys
 from netsim.hardware.fabrics import find_vertex
 from netsim.limits import MAX_DENSE_NODES
 
@@ -44,7 +45,7 @@ def measured_pairs(
             _fill(links, measurements, notes)
         else:
             notes.append(f"{path.name} holds no {measure}, so all links take network.{measure}")
-    graph = nx.DiGraph(notes=notes)
+    graph = nx.DiGraph(notes=notes, from_table=True)
     graph.add_nodes_from((node, {"name": home}) for node, home in enumerate(homes))
     graph.add_edges_from((a, b, links[homes[a], homes[b]]) for a, b in itertools.permutations(range(nodes), 2))
     return graph

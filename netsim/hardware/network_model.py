@@ -34,7 +34,10 @@ BUNDLED_TABLES = {"world": Path(__file__).with_name("world.csv")}
 FABRIC_NAMES = *FABRICS, *BUNDLED_TABLES
 PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink"
 TIME_UNITS, RATE_UNITS = TIME.units, BANDWIDTH.units
-TABLE_KEYS = "times", "latency_column", "latency_unit", "bandwidth_column", "bandwidth_unit", "bandwidth_table"
+# The keys that say how to read a file's links.
+NUMBER_KEYS = "decimal", "latency_unit", "bandwidth_unit"
+TABLE_KEYS = *NUMBER_KEYS, "times", "latency_column", "bandwidth_column", "bandwidth_table"
+GRAPH_FILE_KEYS = *NUMBER_KEYS, "directed"
 
 
 class Tcp(NamedTuple):
@@ -74,16 +77,20 @@ class NetworkModel(Options):
     """For a file or "world": the names or numbers of the sites that the nodes take in turn. All if left out."""
     encoding: Encoding | None = None
     """For a text file that is not UTF-8, UTF-16 or UTF-32: its encoding, such as "cp1250". Guessed if left out."""
+    decimal: Literal[".", ","] | None = None
+    """For a file: the decimal mark of its times and rates, "." or ",". Recognised if left out."""
+    directed: bool | None = None
+    """For a graph file: whether each direction of a link has its own values. If left out, as the file says."""
     times: Literal["one-way", "round-trip"] | None = None
     """For a table of pairs: what its times are, unless their heading says. A link takes half of a round trip."""
     latency_column: str | None = None
     """For a long table: the column of the times. If left out, the only one, or else the mean or the median."""
     latency_unit: Literal[TIME_UNITS] | None = None  # type: ignore[valid-type]
-    """For a table: the unit of the times, unless their heading or their cells name it."""
+    """For a file: the unit of the times, unless their heading or their cells name it."""
     bandwidth_column: str | None = None
     """For a long table: the column of the rates, likewise."""
     bandwidth_unit: Literal[RATE_UNITS] | None = None  # type: ignore[valid-type]
-    """For a table: the unit of the rates, likewise."""
+    """For a file: the unit of the rates, likewise."""
     bandwidth_table: ExistingPath | None = None
     """For a table of times: a second table, square or long, with the rates between the same regions."""
     latency_spread: Spread = 0.0
@@ -242,10 +249,13 @@ class NetworkModel(Options):
             notes += [f'network.{key} does nothing unless network.protocol = "tcp"' for key in changed]
         if self.sites and not self.fabric_file:
             notes.append('network.sites does nothing unless the fabric is a file or "world"')
-        if not graph.is_directed():
-            given = [key for key in TABLE_KEYS if getattr(self, key)]
-            notes += [f"network.{key} does nothing unless the fabric is a table of pairs" for key in given]
-        elif self.uplink is None and len(graph) > 2:
+        is_table = graph.graph.get("from_table")
+        heeded = TABLE_KEYS if is_table else GRAPH_FILE_KEYS if graph.graph.get("from_file") else ()
+        for key in dict.fromkeys(TABLE_KEYS + GRAPH_FILE_KEYS):
+            if key not in heeded and getattr(self, key) is not None:
+                kinds = ["a graph file"] * (key in GRAPH_FILE_KEYS) + ["a table of pairs"] * (key in TABLE_KEYS)
+                notes.append(f"network.{key} does nothing unless the links come from {' or '.join(kinds)}")
+        if is_table and self.uplink is None and len(graph) > 2:
             notes.append("a node sends to all its peers at once, each at that pair's rate; network.uplink caps the sum")
         return notes
 

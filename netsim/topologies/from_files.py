@@ -60,7 +60,7 @@ class GraphFromFile(FromFile):
         from netsim.graph_files.graphs import read_graph
 
         file = read_graph(path, encoding)
-        return {"nodes": len(file.graph), "directed": file.directed}
+        return {"nodes": len(file.graph), "directed": bool(file.directed)}
 
     def _has_own_weights(self) -> bool:
         return self.directed
@@ -73,14 +73,17 @@ class GraphFromFile(FromFile):
         from netsim.topologies.weights import equal_shares
 
         file = read_graph(self.path, self.encoding)
+        # For a fabric that follows the topology, and so needs the links.
+        graph = file.graph.copy()
+        graph.graph["file"] = file._replace(directed=True) if self.directed and file.directed is None else file
         if not self.directed:
-            return self._weighted(file.graph, file.notes + self._check_connected(file.graph, self.path, "Join them"))
+            return self._weighted(graph, file.notes + self._check_connected(graph, self.path, "Join them"))
         arcs = nx.DiGraph()
         arcs.add_nodes_from(file.graph.nodes(data=True))
-        arcs.add_edges_from(file.arcs)
+        arcs.add_edges_from(edge[:2] for edge in file.edges)
         notes = file.notes + self._check_connected(arcs, self.path, "Join them, set topology.directed = false")
         notes.append(f"{self.path.name}: directed, so a node weighs its own value and all that it receives alike")
-        return Mixing([equal_shares(nx.to_scipy_sparse_array(arcs).T)], notes, file.graph)
+        return Mixing([equal_shares(nx.to_scipy_sparse_array(arcs).T)], notes, graph)
 
 
 class MatrixFromFile(FromFile):
@@ -104,10 +107,10 @@ class MatrixFromFile(FromFile):
         from netsim.topologies.mixing import Mixing
 
         matrix, notes = read_matrix(self.path, self.encoding)
-        pattern = matrix != 0
+        mixing, pattern = Mixing([matrix], notes), matrix != 0
         graph = nx.from_numpy_array(pattern, create_using=nx.Graph if (pattern == pattern.T).all() else nx.DiGraph)
         disconnected = self._check_connected(graph, self.path, "Join them")
-        mixing = Mixing([matrix], notes + disconnected)
+        mixing.notes += disconnected
         if not disconnected and mixing.spectral_gap <= 0:
             raise InputError(
                 f"{self.path}: gossip with this matrix never settles, as a second eigenvalue has modulus "

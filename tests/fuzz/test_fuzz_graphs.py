@@ -6,6 +6,7 @@ import pytest
 
 from netsim.errors import InputError
 from netsim.graph_files.graphs import read_graph
+from netsim.graph_files.links import LinkKeys, with_links
 from netsim.graph_files.matrices import read_matrix
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*created on Python 2")
@@ -40,7 +41,7 @@ def written(graph, writer):
 def test_any_graph_that_networkx_or_pandas_writes_reads_back(cases, tmp_path, writer):
     for stream in cases(6):
         (tmp_path / "graph").write_bytes(written(graph := some_graph(stream), writer))
-        read = read_graph(tmp_path / "graph").graph
+        read = with_links(read_graph(tmp_path / "graph"), LinkKeys())
         read = nx.relabel_nodes(read, dict(read.nodes(data="name")))
         assert len(read.edges) == len(graph.edges)
         for a, b, link in graph.edges(data=True):
@@ -55,7 +56,7 @@ def test_a_damaged_graph_is_sound_or_refused_by_name(cases, damage, tmp_path, wr
     for stream in cases(100):
         path.write_bytes(damage(clean, stream, PIECES))
         try:
-            graph = read_graph(path).graph
+            graph = with_links(read_graph(path), LinkKeys())
         except InputError as error:
             refusals.append(str(error))
             continue

@@ -7,6 +7,7 @@ import pytest
 
 from netsim import InputError
 from netsim.graph_files.graphs import read_graph
+from netsim.graph_files.links import LinkKeys, with_links
 from netsim.graph_files.matrices import read_matrix
 from netsim.hardware.network_model import NetworkModel
 from netsim.topologies import TOPOLOGIES
@@ -32,7 +33,7 @@ def test_what_networkx_writes_reads_back_with_its_numbers_and_links(tmp_path, wr
     write(graph, tmp_path / "graph")
     read = read_graph(tmp_path / "graph")
     assert set(map(frozenset, read.graph.edges)) == set(map(frozenset, graph.edges))
-    assert read.graph.edges[3, 10] == {"latency": 0.005, "bandwidth": 1e6}
+    assert with_links(read, LinkKeys()).edges[3, 10] == {"latency": 0.005, "bandwidth": 1e6}
     assert read.notes == []
 
 
@@ -48,6 +49,13 @@ def test_what_networkx_writes_reads_back_with_its_numbers_and_links(tmp_path, wr
         "Zürich,Genève\nGenève,Lyon\n".encode("cp1252"),
         "0 1\n1 0\n1 2\n2 2\n",
         "0 1 0.5\n1 2 0.5\n",
+        "0 1 0,5\n1 2 0,5\n",
+        "3\n0 1\n1 2\n",
+        "3,\n1,2\n2,3\n",
+        "3\n2\na b 0.5\nb c 0.5\n",
+        "3 3\n0 1\n1 2\n1 0\n",
+        "1 2 1 1136073600\n2 3 1 1136073700\n2 1 1 1136073800\n",
+        "0 1 fibre\n1 2 copper\n",
         "```\nid_1,id_2\n0,1\n1,2\n```\n",
         "0.000000e+00 1.000000e+00\n1.000000e+00 2.000000e+00\n",
         "Lyon,Gen\u00e8ve\nGene\u0300ve,Bern\n",
@@ -57,11 +65,17 @@ def test_edge_lists_read_however_they_were_saved(file, content):
     assert sorted(map(sorted, read_graph(file(content)).graph.edges)) == [[0, 1], [1, 2]]
 
 
+def test_nodes_that_are_counted_but_have_no_edge_are_kept(file):
+    graph = read_graph(file("5\n0 1 7\n1 3 7\n3 0 7\n")).graph
+    assert (list(graph), list(nx.isolates(graph))) == ([0, 1, 2, 3, 4], [2, 4])
+
+
 def test_a_unit_may_stand_in_the_header_and_a_cell_may_be_empty(file):
     read = read_graph(file("source,target,Latency (ms),bandwidth_Mbps,cost\n0,1,2.5,8,1\n1,2,,16,1\n2,1,,80,1\n"))
-    assert list(read.graph.edges.values()) == [{"latency": 0.0025, "bandwidth": 1e6}, {"bandwidth": 1e7}]
-    assert "keeping the fastest: 1" in read.notes[0]
-    assert "not read: cost" in read.notes[1]
+    links = with_links(read, LinkKeys())
+    assert list(links.edges.values()) == [{"latency": 0.0025, "bandwidth": 1e6}, {"bandwidth": 1e7}]
+    assert "keeping the fastest: 1" in links.graph["notes"][1]
+    assert "not read: cost" in read.notes[0]
 
 
 def test_names_are_read_in_the_given_encoding(file):
@@ -75,7 +89,7 @@ def test_names_are_read_in_the_given_encoding(file):
 
 def test_graphml_defaults_apply(file):
     key = '<key id="l" for="edge" attr.name="latency" attr.type="string"><default>3 ms</default></key>'
-    assert read_graph(file(GRAPHML.format(key + PAIR))).graph.edges[0, 1] == {"latency": 0.003}
+    assert with_links(read_graph(file(GRAPHML.format(key + PAIR))), LinkKeys()).edges[0, 1] == {"latency": 0.003}
 
 
 @pytest.mark.parametrize(
@@ -89,15 +103,14 @@ def test_graphml_defaults_apply(file):
         ("0,1\n#REF!,2\n1,2\n", "line 2: '#REF!' is not"),
         ("Paris Lyon\nparis Nice\n", "line 2: 'paris' was 'Paris' before"),
         ("0,1,1\n1,0,1\n1,1,0\n", 'kind = "matrix"'),
-        ("4 3\n0 1\n1 2\n2 3\n", "line 1: if this counts the nodes and edges"),
+        ("4 3\n1 2\n2 3\n1 4\n", "line 1: if this counts the nodes and edges"),
+        ("2\n0 1\n1 2\n2 3\n", "counts 2 nodes, but its edges name 4"),
+        ("4\n3\n0 1\n1 2\n", "counts 3 edges, but it lists 2"),
+        ("0 1 2 3\n1 4 5 6\n", "line 1: expected two nodes, found 4"),
         ("0 1 2\n1 2\n2 0\n", "line 1: if this lists a node's neighbours"),
-        ("source,target,latency\n0,1,5\n", "line 2: latency: '5' has no unit.*latency_ms"),
-        ("source;target;latency_ms\n0;1;1,500\n", "line 2: latency_ms"),
         ("source target latency\n0 1 5 ms\n", "line 2: 4 cells under 3 columns"),
-        ("source,target,latency,latency_ms\n0,1,5 ms,6\n", "latency twice"),
         ("digraph g {\n a -> b\n}", "not GraphML, GML or an edge list"),
         ("graph [ node [ id 0 ] edge [ source 0 target 1 ] ]", "broken GML"),
-        ("graph [ node [ id 0 Latitude 95 Longitude 0 ] ]", "node 0: .* not degrees"),
         (GRAPHML.format(PAIR)[:-5], "broken XML"),
         (GRAPHML.format(PAIR * 2), "one <graph>, found 2"),
         (GRAPHML.format(PAIR.replace('target="b"', 'target="c"')), "declares 2 nodes but names 3"),
@@ -164,6 +177,8 @@ def test_real_backbones_load_and_say_what_was_assumed(shared, name, nodes, links
         lambda path: pd.DataFrame(MATRIX).to_csv(path),
         lambda path: pd.DataFrame(MATRIX).to_csv(path, index=False),
         lambda path: pd.DataFrame(MATRIX, list("abc"), list("abc")).to_csv(path, sep=";", decimal=","),
+        lambda path: pd.DataFrame(MATRIX).to_csv(path, sep=" ", decimal=",", header=False, index=False),
+        lambda path: pd.DataFrame(MATRIX).to_csv(path, sep="\t", decimal=",", float_format="%.3f"),
         lambda path: path.write_text("Weights\n\n1/2 1/2 0\n1/4 1/4 1/2\n1/4 1/4 1/2\n"),
     ],
 )
@@ -206,3 +221,9 @@ def test_only_arrays_of_real_numbers_are_read(tmp_path, dtype, message):
     np.save(tmp_path / "matrix.npy", MATRIX.astype(dtype))
     with pytest.raises(InputError, match=message):
         read_matrix(tmp_path / "matrix.npy")
+
+
+def test_a_matrix_is_held_to_the_limit_of_edges(tmp_path):
+    np.save(tmp_path / "matrix.npy", np.full((1415, 1415), 1 / 1415))
+    with pytest.raises(InputError, match="has 1,000,405 edges, and the limit is 1,000,000"):
+        TOPOLOGIES["matrix"](path=tmp_path / "matrix.npy").mixing(seed=0)

@@ -91,7 +91,7 @@ def test_nodes_in_one_region_take_its_diagonal_or_else_the_scenarios_link(file):
         (LONG.replace("rtt", "delay"), {}, r"round trips.*network\.times"),
         (SQUARE.removeprefix("rtt_ms"), {"latency_unit": "ms"}, r"network\.times"),
         (LONG, {"times": "one-way"}, "but .* says 'rtt_ms'"),
-        (LONG.replace("_ms", ""), {}, r"line 2: the latency '10' has no unit.*latency_unit"),
+        (LONG.replace("_ms", ""), {}, r"line 2, from a to b: the latency '10' has no unit.*latency_unit"),
         (LONG.replace("mbit_per_s", "mb/s"), {}, "bandwidth_unit"),
         (LONG.replace("mbit_per_s", "ping_ms"), {}, "several columns hold a latency"),
         (LONG, {"latency_column": "rtt"}, "no column 'rtt'; did you mean 'rtt_ms'"),
@@ -100,8 +100,9 @@ def test_nodes_in_one_region_take_its_diagonal_or_else_the_scenarios_link(file):
         (LONG + "a,b,11,8\n", {}, "line 6: .* is 11 here and 10 on line 2"),
         (LONG.replace("400", "-1"), {}, "line 4, from a to c: must be zero or more"),
         (LONG.replace("400", "slow"), {}, "line 4, from a to c: 'slow' is not"),
-        (LONG.replace("400", '"1,400"'), {}, "line 4: '1,400' leaves the decimal mark in doubt"),
-        (LONG.replace(",", ";").replace("20.5", "1.200"), {}, "line 5: '1.200' leaves"),
+        (LONG.replace("20.5", '"1,400"'), {}, "line 5, from b to c: '1,400' leaves the decimal mark in doubt"),
+        (LONG, {"decimal": ","}, "line 5, from b to c: '20.5' does not fit network.decimal"),
+        (LONG.replace(",", ";").replace("20.5", "1.200"), {}, "line 5, from b to c: '1.200' leaves"),
         (LONG.replace(",400", ""), {}, "line 4: 3 cells under 4 columns"),
         ("rtt_ms a b c\na 10 400\nb 20\nc\n", {}, "line 2: 3 cells under 4 columns"),
         ("0,1\n1,0\n", {"times": "one-way"}, "is no table of pairs"),
@@ -114,6 +115,11 @@ def test_nodes_in_one_region_take_its_diagonal_or_else_the_scenarios_link(file):
 def test_what_is_in_doubt_is_refused(file, text, keys, message):
     with pytest.raises(InputError, match=message):
         network(file(text), **keys)
+
+
+def test_the_rows_of_regions_that_are_not_chosen_may_hold_anything(file):
+    graph = network(file(LONG + "a,d,slow,1\na,d,7,2\n"), sites=["a", "b", "c"])
+    assert links(graph, "latency") == pytest.approx(ONE_WAY)
 
 
 def test_an_edge_list_stays_a_backbone(file):
