@@ -22,7 +22,7 @@ from runners.compare import Verdict, compare_runs
 from runners.scenario.files import BUNDLED, Override, find_scenario
 from runners.storage.destination import RESULTS
 from runners.storage.results import METRICS, RunFolder, read_weights
-from runners.storage.saving import save_files
+from runners.storage.saving import FORMULA, save_files
 from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
 from runners.tasks.registry import task_of
 from runners.training.launch import RunRequest, launch
@@ -106,7 +106,9 @@ def sweep(
     with keeping_threads():
         _, folder = run_sweep(find_scenario(os.fspath(scenario)), overrides, folder, jobs, resume, device)
     assert folder is not None
-    table = pd.read_csv(folder / TABLE)
+    # A label stays as it was given, even "None", and without the apostrophe that guards it in a spreadsheet.
+    table = pd.read_csv(folder / TABLE, keep_default_na=False, na_values=[""])
+    table = table.replace(f"^'(?={FORMULA.pattern})", "", regex=True)
     table["folder"] = [str(folder / name) for name in table["folder"]]
     table.attrs["folder"] = str(folder)
     return table
@@ -116,7 +118,7 @@ def plot(
     *folders: PathLike,
     output: PathLike | None = None,
     x: str | None = None,
-    y: str | None = None,
+    y: str | Iterable[str] | None = None,
     by: str | Iterable[str] = (),
     where: Mapping[str, Any] | None = None,
     all_candidates: bool = False,
@@ -133,9 +135,9 @@ def plot(
         for key, values in (where or {}).items()
         for value in (values if isinstance(values, list) else [values])
     ]
-    keys = [by] if isinstance(by, str) else list(by)
+    xs, ys, keys = ([names] if isinstance(names, str) else list(names) for names in (x or (), y or (), by))
     path = None if output is None else Path(output)
-    return list(plot_folders(list(map(Path, folders)), path, x, y, keys, conditions, all_candidates))
+    return list(plot_folders(list(map(Path, folders)), path, xs, ys, keys, conditions, all_candidates))
 
 
 def compare(simulated: PathLike, real: PathLike, /, *, output: PathLike | None = None) -> Verdict:

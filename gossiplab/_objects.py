@@ -24,6 +24,7 @@ from netsim.limits import MAX_MATRIX_NODES
 from netsim.payloads import is_tensor
 from runners.scenario.files import Key, Override
 from runners.scenario.schema import MENUS, TABLES
+from runners.studies.graph_names import GRAPH_SUFFIX, name_file
 from runners.tasks.datasets.definition import DatasetTask
 from runners.tasks.datasets.torch_task import TorchTask
 
@@ -102,7 +103,10 @@ class Translator:
             from netsim.graph_files.markup import as_graphml
 
             stem = re.sub(r"\W+", "_", str(value.name))[:40] or f"{len(value)}_nodes_{value.number_of_edges()}_edges"
-            return str(self._keep(stem, ".graphml", as_graphml(value)))
+            path = self._keep(stem, GRAPH_SUFFIX, as_graphml(value))
+            if value.name:
+                self.files[name_file(path)] = str(value.name).encode(errors="replace")
+            return str(path)
         if key[0] == "network" and _is(value, "pandas", "DataFrame"):
             return str(self._keep("pairs", ".csv", value.to_csv().encode()))
         if key == ("topology", "path"):

@@ -1,8 +1,10 @@
 """Draw figures, tables and a report from the folders of runs, or from that of a sweep."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
 from runners.cli.command import SUCCESS, add_output_option, command, new_parser
@@ -13,6 +15,10 @@ from runners.studies.outcomes import NOT_SET
 from runners.studies.study import Study, load_study
 from runners.studies.tables import as_latex, as_markdown, results_table
 
+if TYPE_CHECKING:
+    from runners.plotting.choosing import Chart
+
+LONGEST_NAME = 120
 TABLES = {".md": as_markdown, ".tex": as_latex}
 REPORT = ".html"
 
@@ -26,8 +32,18 @@ def main(argv: list[str] | None) -> int:
         "one figure (.png, .pdf, .svg), the table (.md, .tex) or the report (.html). Without a suffix, or if "
         "left out, a folder with all of them",
     )
-    parser.add_argument("--x", help="steps, time or mb for curves; or gap, a swept key or a column of sweep.csv")
-    parser.add_argument("--y", help="a metric or a column of sweep.csv; or a second swept key, for a map of the winner")
+    parser.add_argument(
+        "--x",
+        action="append",
+        default=[],
+        help="steps, time or mb for curves; or gap, a swept key or a column of sweep.csv",
+    )
+    parser.add_argument(
+        "--y",
+        action="append",
+        default=[],
+        help="a metric or a column of sweep.csv, several for a table; or a second swept key, for a map of the winner",
+    )
     parser.add_argument("--by", action="append", default=[], metavar="KEY", help="a line for each value of this key")
     parser.add_argument(
         "--where", action="append", default=[], metavar="KEY=VALUE", help="only these runs; repeat it for more values"
@@ -43,11 +59,11 @@ def main(argv: list[str] | None) -> int:
 def plot_folders(
     folders: list[Path],
     output: Path | None,
-    x: str | None,
-    y: str | None,
+    xs: list[str],
+    ys: list[str],
     by: list[str],
     where: list[str],
-    all_candidates: bool,
+    all_candidates: bool = False,
 ) -> Iterator[Path]:
     """Yields each file as it has been written."""
     suffix = output.suffix.lower() if output and not output.is_dir() else ""
@@ -55,7 +71,13 @@ def plot_folders(
         raise InputError(f"-o {output}: end it in {', '.join([*PICTURES, *TABLES, REPORT])}, or name a folder")
     if output and suffix and output.name in RUN_FILES and (output.parent / RUN_FILES[0]).exists():
         raise InputError(f"-o {output} would overwrite a run's own file; choose another name")
+    if xs and suffix in TABLES:
+        raise InputError(f"--x {xs[0]}: a table has no axis; choose its columns with --y, or order its rows with --by")
     study = load_study(folders)
+    ys = [name for names in ys for name in ([names] if names in study.numbers else names.split(","))]
+    if len(xs) > 1 or (len(ys) > 1 and suffix not in TABLES):
+        raise InputError("a figure has one --x and one --y; only a table (-o table.md) takes several --y")
+    x, y = next(iter(xs), None), next(iter(ys), None)
     wanted = _conditions(study, where)
     by = [study.key(name, "--by") for names in by for name in names.split(",")]
     along = [study.key(name, option) for name, option in [(x, "--x"), (y, "--y")] if name and _is_tuned(study, name)]
@@ -66,6 +88,9 @@ def plot_folders(
         study = study.where(key, labels)
     if not study.summaries:
         raise InputError(f"{folders[0]} holds no finished run to plot")
+    # On a map, --y is a key, which the table has a column for already.
+    asked = [study.number(name, "--y") for name in ys if not x or name in study.numbers or not study.has_key(name)]
+    table = results_table(study, asked, by)
     charts = []
     if suffix not in TABLES:
         # A table alone does not wait for matplotlib.
@@ -77,19 +102,27 @@ def plot_folders(
     output = output or (folders[0] / "figures" if len(folders) == 1 else new_folder("figures"))
     with writing(output):
         (output.parent if suffix else output).mkdir(parents=True, exist_ok=True)
-    paths = [output]
+    paths, by_name = [output], _by_file_name(charts)
     if not suffix:
-        paths = [output / f"{chart.name}{picture}" for chart in charts for picture in (".png", ".pdf")]
+        paths = [output / f"{name}{picture}" for name in by_name for picture in (".png", ".pdf")]
         paths += [output / name for name in ("table.md", "table.tex", "report.html")]
-    by_name = {chart.name: chart for chart in charts}
     for path in paths:
         if path.suffix.lower() in PICTURES:
             (charts[0] if suffix else by_name[path.stem]).draw(path)
         else:
             table_format = TABLES.get(path.suffix.lower())
-            text = table_format(results_table(study)) if table_format else render_report(study, charts)
+            text = table_format(table) if table_format else render_report(study, charts, table)
             save_text(path, text)
         yield path
+
+
+def _by_file_name(charts: list["Chart"]) -> dict[str, "Chart"]:
+    """A chart is named after a metric, which a user may have called anything."""
+    by_name: dict[str, Chart] = {}
+    for number, chart in enumerate(charts):
+        name = re.sub(r"[^\w-]", "_", chart.name)[:LONGEST_NAME]
+        by_name[f"{name}_{number}" if name in by_name else name] = chart
+    return by_name
 
 
 def _is_tuned(study: Study, name: str) -> bool:

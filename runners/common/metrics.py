@@ -1,10 +1,10 @@
 """A number by which runs are compared: which way is better, and how it is written for people."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from algorithms.base import Direction
-from runners.common.formatting import format_bytes
+from runners.common.formatting import display_unit, format_bytes
 
 
 class Metric(NamedTuple):
@@ -15,14 +15,10 @@ class Metric(NamedTuple):
     unit: str = ""
     """Such as "bytes", "s" or "s a row"."""
 
-    @property
-    def axis_label(self) -> str:
-        return f"{self.label} ({self.unit.replace('bytes', 'MB')})" if self.unit else self.label
-
-    @property
-    def divisor(self) -> float:
-        """What makes a value fit `axis_label`."""
-        return 1e6 if self.unit == "bytes" else 1
+    def axis(self, values: Iterable[float]) -> tuple[str, float]:
+        """The label of an axis or a column that shows these values, and what to divide them by."""
+        unit = display_unit(self.unit, values)
+        return f"{self.label} ({unit.name})" if unit.name else self.label, unit.size
 
     def is_far_worse(self, first: float, last: float) -> bool:
         """By more than a run that merely fails to learn, or that hovers round chance, ever is."""
@@ -54,6 +50,9 @@ class Metrics(dict[str, Metric]):
 
 
 _COSTS = {
+    "share_computing": Metric("share of time computing", "max"),
+    "share_sending": Metric("share of time sending", "min"),
+    "share_waiting": Metric("share of time waiting", "min"),
     "step": Metric("steps", "min"),
     "time_s": Metric("time", "min", unit="s"),
     "bytes_sent": Metric("sent by all nodes", "min", unit="bytes"),

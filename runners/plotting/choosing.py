@@ -22,10 +22,9 @@ from runners.plotting.comparisons import (
 from runners.plotting.run_figures import COST_COLUMNS
 from runners.plotting.style import COLOURS
 from runners.studies.outcomes import NOT_SET
-from runners.studies.study import NODES, TASK, Study
+from runners.studies.study import NODES, SHORT_NAMES, TASK, Study
 
 COST_NAMES = {"steps": "step", "time": "time_s", "mb": "bytes_sent"}
-SHORT_NAMES = COST_NAMES | {"gap": "spectral_gap", "steps": "steps"}
 LATENCY, BANDWIDTH = "network.latency", "network.bandwidth"
 COMFORTABLE_LINES, MOST_LINES, MOST_RANKED = 12, 28, 200
 
@@ -39,20 +38,19 @@ class Chart(NamedTuple):
 def chosen_chart(study: Study, x: str | None, y: str | None, by: list[str]) -> Chart:
     if x is None and y is None and study.factors and not _has_curves(study):
         x = study.factors[-1]
-    y = y and SHORT_NAMES.get(y.lower(), y)
     if x is None and y is not None and y not in study.metrics:
-        return _ranking(study, _number(study, y, "--y"), by)
+        return _ranking(study, study.number(y, "--y"), by)
     if x is None or COST_NAMES.get(x.lower(), x) in COST_COLUMNS:
         if y is not None and y not in study.metrics:
             raise InputError(f"--y {y}: not a metric of these runs, as --x {x} needs; {suggest(y, study.metrics)}")
         costs = COST_COLUMNS if x is None else [COST_NAMES.get(x.lower(), x)]
         return _curves(study, costs, y or study.metrics[0], by)
     if not study.has_key(x):
-        x_number = _number(study, SHORT_NAMES.get(x, x), "--x")
-        return _against_number(study, x_number, _number(study, y or _cost(study), "--y"), by)
-    if y is not None and y not in study.numbers and study.has_key(y):
+        x_number = study.number(x, "--x")
+        return _against_number(study, x_number, study.number(y or _cost(study), "--y"), by)
+    if y is not None and y not in study.numbers and y.lower() not in SHORT_NAMES and study.has_key(y):
         return _winner_map(study, study.key(x, "--x"), study.key(y, "--y"), by)
-    key, number = study.key(x, "--x"), _number(study, y or _cost(study), "--y")
+    key, number = study.key(x, "--x"), study.number(y or _cost(study), "--y")
     if study.positions(key) is None:
         return _ranking(study, number, [key, *(other for other in by if other != key)])
     return _against_setting(study, key, number, by)
@@ -72,7 +70,7 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
     # The costs of a target that no run met would make empty figures.
     has_costs = study.target and any(run.outcome.numbers.get("time_s_to_target") is not None for run in study.runs)
     if {LATENCY, BANDWIDTH} < set(study.factors):
-        charts.append(_winner_map(study, LATENCY, BANDWIDTH, by))
+        charts.append(_winner_map(study, LATENCY, BANDWIDTH, [key for key in by if key not in (LATENCY, BANDWIDTH)]))
     if study.factors:
         charts.append(_ranking(study, _cost(study) if has_costs else study.metrics[0], by))
     if _has_curves(study) or not study.factors:
@@ -86,7 +84,8 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
     for key in study.factors:
         if study.positions(key) is not None:
             plain_number = "time_s" if key == NODES or _is_hardware(key) else study.metrics[0]
-            charts.append(_against_setting(study, key, _cost(study) if has_costs else plain_number, by))
+            others = [other for other in by if other != key]
+            charts.append(_against_setting(study, key, _cost(study) if has_costs else plain_number, others))
     return charts
 
 
@@ -130,7 +129,7 @@ def _winner_map(study: Study, x: str, y: str, by: list[str]) -> Chart:
             f"a map needs two different keys that vary; choose --x and --y from {', '.join(study.factors)}"
         )
     # Settings compete with each other; other hardware is a condition, not a competitor.
-    rivals = by or [key for key in study.factors if not _is_hardware(key) and key != NODES]
+    rivals = by or [key for key in study.factors if not _is_hardware(key) and key not in (NODES, x, y)]
     study, keys = _narrow(study, rivals, along=[x, y], lines=0, most=math.inf)
     return Chart(
         "winner", f"the quickest for each {x} and {y}", partial(draw_winner_map, study=study, x=x, y=y, keys=keys)
@@ -141,8 +140,10 @@ def _narrow(
     study: Study, by: list[str], along: Sequence[str] = (), lines: int = COMFORTABLE_LINES, most: float = MOST_LINES
 ) -> tuple[Study, list[str]]:
     """The runs to draw, and the keys that tell their lines apart."""
+    if taken := [key for key in by if key in along]:
+        raise InputError(f"--by {taken[0]}: that key lies along an axis of this figure; name another")
     free = sorted((key for key in study.factors if key not in along), key=_is_hardware)
-    keys = [key for key in by if key not in along] or (free[:1] if lines else [])
+    keys = list(by) or (free[:1] if lines else [])
 
     def count(keys: list[str]) -> int:
         return len({tuple(run.labels[key] for key in keys) for run in study.runs})
@@ -182,11 +183,3 @@ def _is_hardware(key: str) -> bool:
 
 def _cost(study: Study) -> str:
     return "time_s_to_target" if study.target else "time_s"
-
-
-def _number(study: Study, name: str, option: str) -> str:
-    if name not in study.numbers:
-        raise InputError(
-            f"{option} {name}: these runs have no such number or key; {suggest(name, [*study.numbers, *study.axes])}"
-        )
-    return name

@@ -12,8 +12,19 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
+from runners.common.formatting import format_seconds
 from runners.plotting.run_figures import cost_label
-from runners.plotting.style import COLOURS, LINE_INCHES, Frame, frame, legend_entry, looks, plain, use_log_scale
+from runners.plotting.style import (
+    COLOURS,
+    LINE_INCHES,
+    Frame,
+    frame,
+    from_first_nonzero,
+    legend_entry,
+    looks,
+    use_log_scale,
+    use_log_scale_for,
+)
 from runners.studies.outcomes import COSTS_TO_TARGET
 from runners.studies.study import NODES, Group, Study, chosen_values
 
@@ -29,7 +40,7 @@ MOST_LABELLED_COLUMNS = 6
 
 
 def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, keys: list[str]) -> None:
-    """Against steps, time or MB sent."""
+    """Against steps, time or bytes sent."""
     groups = study.groups(keys)
     seeds = max(len(group.runs) for group in groups)
     backends = {summary["backend"] for summary in study.summaries}
@@ -43,9 +54,9 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
                 remarks = chosen_values([group]), group.trouble(), "zero" * _is_zero(study, group, metric)
                 if entry := legend_entry(group.name(keys), *remarks):
                     drawn.legend[entry] = Line2D([], [], **look)
-            panel.set_xlabel(cost_label(cost, backends))
-            spent = [end for end in ends if end > 0]
-            if spent and max(spent) > WIDEST_LINEAR_COST * min(spent):
+            panel.set_xlabel(cost_label(cost, study.label_of(cost), backends))
+            # A run that costs nothing would vanish from a logarithmic axis.
+            if ends and max(ends) > WIDEST_LINEAR_COST * min(ends) > 0:
                 use_log_scale(panel, "x")
         _scale_curves(drawn, study, metric)
         if "step" in costs:
@@ -79,9 +90,8 @@ def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str,
         if metric in (table := run.outcome.table):
             values = table[metric]
             if study.definitions[metric].vanishes:
-                # Nodes start in agreement, and all-reduce keeps them so, but a logarithmic axis has no zero.
-                values = np.where(values.cumsum() > 0, values, np.nan)
-            curve = table[cost] / study.definitions[cost].divisor, values
+                values = from_first_nonzero(values)
+            curve = table[cost] / study.divisor_of(cost), values
             (whole if run.outcome.status == "finished" else cut).append(curve)
     # A diverged run would drag the mean about, so it is drawn on its own, ending in a cross.
     for x, y in cut:
@@ -97,12 +107,13 @@ def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str,
 
 def _scale_curves(drawn: Frame, study: Study, metric: str) -> None:
     first = drawn.axes[0]
-    first.set_ylabel(plain(study.definitions[metric].label))
+    first.set_ylabel(study.definitions[metric].label)
     target = study.target.value if study.target is not None and study.target.metric == metric else None
     curves = [np.asarray(line.get_ydata()) for line in first.lines if np.isfinite(line.get_ydata()).any()]
     if study.definitions[metric].vanishes:
-        if curves:
-            use_log_scale(first, "y")
+        # With every seed's own values, which bound the bands.
+        seeds = [from_first_nonzero(run.outcome.table.get(metric, np.empty(0))) for run in study.runs]
+        use_log_scale_for(first, np.concatenate([*seeds, [target] * (target is not None)]))
     elif later := [curve[1 + len(curve) // 25 :].min() for curve in curves if len(curve) > 5]:
         # The barely trained model lies far below the rest, and would squeeze the differences out of sight.
         top = max([curve.max() for curve in curves] + [target] * (target is not None))
@@ -119,20 +130,22 @@ HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white"}
 def draw_ranking(path: Path, study: Study, number: str, keys: list[str]) -> None:
     """Each setting on a line of its own, the best on top."""
     sign = -1 if study.definitions[number].direction == "max" else 1
-    groups = sorted(study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(group, number)[0], nan=np.inf))
+    groups = sorted(
+        study.groups(keys), key=lambda group: np.nan_to_num(sign * _spread(study, group, number)[0], nan=np.inf)
+    )
     names = [textwrap.fill(legend_entry(group.name(keys), chosen_values([group])), NAME_CHARACTERS) for group in groups]
     row_inches = LINE_INCHES * (0.4 + 0.8 * max(name.count("\n") + 1 for name in names))
     with frame(path, _title(study, number), study, height=0.6 + row_inches * len(groups)) as drawn:
         (panel,) = drawn.axes
         for place, group in enumerate(groups):
-            mean, error = _spread(group, number)
+            mean, error = _spread(study, group, number)
             panel.errorbar(mean, place, xerr=error, color=COLOURS[0], marker="o", markersize=4)
             if remark := _remarks(group, number):
                 side = panel.get_yaxis_transform()
                 panel.text(0.99, place, remark, transform=side, ha="right", va="center", color="0.4", size="small")
-        panel.set_yticks(range(len(groups)), list(map(plain, names)))
-        panel.set(ylim=(len(groups) - 0.5, -0.5), xlabel=plain(study.label_of(number)))
-        _scale(panel, "x", [_spread(group, number)[0] for group in groups])
+        panel.set_yticks(range(len(groups)), names)
+        panel.set(ylim=(len(groups) - 0.5, -0.5), xlabel=study.label_of(number))
+        _scale(panel, "x", [_spread(study, group, number)[0] for group in groups])
 
 
 def draw_against_number(path: Path, study: Study, x: str, number: str, keys: list[str]) -> None:
@@ -142,16 +155,16 @@ def draw_against_number(path: Path, study: Study, x: str, number: str, keys: lis
         (panel,) = drawn.axes
         for group, look in zip(groups, looks(groups, keys), strict=True):
             look = look | {"linestyle": "", "markersize": 5}
-            _draw_points(panel, [_spread(group, x)[0]], [group], number, look)
+            _draw_points(panel, study, [_spread(study, group, x)[0]], [group], number, look)
             drawn.legend[legend_entry(group.name(keys), chosen_values([group]), _remarks(group, number))] = Line2D(
                 [], [], **look
             )
         panel.set(
-            xlabel=plain(study.label_of(x)) + " (over a period, if the graph varies)" * (x == "spectral_gap"),
-            ylabel=plain(study.label_of(number)),
+            xlabel=study.label_of(x) + " (over a period, if the graph varies)" * (x == "spectral_gap"),
+            ylabel=study.label_of(number),
         )
         for which, name in ("x", x), ("y", number):
-            _scale(panel, which, [_spread(group, name)[0] for group in groups])
+            _scale(panel, which, [_spread(study, group, name)[0] for group in groups])
 
 
 def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: list[str]) -> None:
@@ -165,7 +178,7 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
         (panel,) = drawn.axes
         for (name, groups), look in zip(lines.items(), looks([line[0] for line in lines.values()], keys), strict=True):
             look = look | {"markersize": 4}
-            _draw_points(panel, [positions[group.labels[x]] for group in groups], groups, number, look)
+            _draw_points(panel, study, [positions[group.labels[x]] for group in groups], groups, number, look)
             if entry := legend_entry(name, chosen_values(groups)):
                 drawn.legend[entry] = Line2D([], [], **look)
         if any(np.isnan(group.values(number)).any() for group in study.groups(keys)):
@@ -175,23 +188,25 @@ def draw_against_setting(path: Path, study: Study, x: str, number: str, keys: li
         if x == NODES and number in ("time_s", "time_s_to_target") and min(positions.values()) > 0:
             first = next(iter(lines.values()))
             nodes = np.geomspace(positions[first[0].labels[x]], max(positions.values()))
-            ideal = _spread(first[0], number)[0] * nodes[0] / nodes
+            ideal = _spread(study, first[0], number)[0] * nodes[0] / nodes
             (drawn.legend["linear speed-up"],) = panel.plot(nodes, ideal, ":", color="0.5", linewidth=1)
         _scale(panel, "x", list(positions.values()))
         lowest, *others = sorted(positions.values())
         if lowest == 0 < others[0] < others[-1] / WIDEST_LINEAR:
             panel.set_xscale("symlog", linthresh=others[0])
-        _scale(panel, "y", [_spread(group, number)[0] for group in study.groups(keys)])
+        _scale(panel, "y", [_spread(study, group, number)[0] for group in study.groups(keys)])
         ticks = study.in_order(x)
         room = max(2, 44 // (2 + max(map(len, ticks))))
         ticks = ticks[:: -(-len(ticks) // room)]
-        panel.set_xticks([positions[label] for label in ticks], list(map(plain, ticks)))
+        panel.set_xticks([positions[label] for label in ticks], ticks)
         panel.set_xticks([], minor=True)
-        panel.set(xlabel=x.rpartition(".")[2], ylabel=plain(study.label_of(number)))
+        panel.set(xlabel=x.rpartition(".")[2], ylabel=study.label_of(number))
 
 
-def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str, look: dict[str, Any]) -> None:
-    means, errors = zip(*(_spread(group, number) for group in groups), strict=True)
+def _draw_points(
+    panel: Axes, study: Study, xs: list[float], groups: list[Group], number: str, look: dict[str, Any]
+) -> None:
+    means, errors = zip(*(_spread(study, group, number) for group in groups), strict=True)
     panel.errorbar(xs, means, yerr=np.hstack(errors), elinewidth=0.8, **look)
     for x, mean, group in zip(xs, means, groups, strict=True):
         if np.isnan(mean):
@@ -200,9 +215,9 @@ def _draw_points(panel: Axes, xs: list[float], groups: list[Group], number: str,
             panel.plot(x, mean, zorder=3, **(look | HOLLOW))
 
 
-def _spread(group: Group, number: str) -> tuple[float, np.ndarray]:
+def _spread(study: Study, group: Group, number: str) -> tuple[float, np.ndarray]:
     """The mean over the seeds that have the number, and how far their range reaches below and above it."""
-    values = group.values(number) / max(run.outcome.metrics[number].divisor for run in group.runs)
+    values = group.values(number) / study.divisor_of(number)
     known = values[~np.isnan(values)]
     if len(known) == 0:
         return np.nan, np.zeros((2, 1))
@@ -260,7 +275,9 @@ def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -
             centre = columns.index(column), rows.index(row)
             panel.add_patch(Rectangle((centre[0] - 0.5, centre[1] - 0.5), 1, 1, edgecolor="white", **fills[winner]))
             if winner in names and max(len(columns), len(rows) - 4) <= MOST_LABELLED_COLUMNS:
-                panel.text(*centre, f"{times[column, row][winner]:.3g} s", ha="center", va="center", size="small")
+                panel.text(
+                    *centre, format_seconds(times[column, row][winner], 3), ha="center", va="center", size="small"
+                )
         for name in dict.fromkeys(winners.values()):
             won = [each for each in groups if winners[each.labels[x], each.labels[y]] == name == name_of(each)]
             drawn.legend[legend_entry(name, chosen_values(won) if won else "")] = Patch(
@@ -269,8 +286,8 @@ def draw_winner_map(path: Path, study: Study, x: str, y: str, keys: list[str]) -
         slanted: dict[str, Any] = (
             {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len("".join(columns)) > 30 else {}
         )
-        panel.set_xticks(range(len(columns)), list(map(plain, columns)), **slanted)
-        panel.set_yticks(range(len(rows)), list(map(plain, rows)))
+        panel.set_xticks(range(len(columns)), columns, **slanted)
+        panel.set_yticks(range(len(rows)), rows)
         panel.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.5, len(rows) - 0.5))
         panel.set(xlabel=x.rpartition(".")[2], ylabel=y.rpartition(".")[2])
         panel.grid(False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runners.plotting.choosing import Chart
 from runners.studies.study import Study, describe
-from runners.studies.tables import as_html, results_table
+from runners.studies.tables import ResultsTable, as_html
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; max-width: 66rem; margin: 2rem auto;
@@ -23,7 +23,7 @@ caption { text-align: left; color: #666 } td, th { padding: .2rem .8rem; border-
 """
 
 
-def render_report(study: Study, charts: list[Chart]) -> str:
+def render_report(study: Study, charts: list[Chart], table: ResultsTable) -> str:
     facts = {key: ", ".join(labels) for key, labels in study.axes.items()} | {"runs": str(len(study.runs))}
     if study.target is not None:
         facts["target"] = study.goal
@@ -41,10 +41,11 @@ def render_report(study: Study, charts: list[Chart]) -> str:
 <style>{STYLE}</style>
 <h1>{title}</h1>
 <dl>{"".join(f"<dt>{html.escape(key)}</dt><dd>{html.escape(text)}</dd>" for key, text in facts.items())}</dl>
+<p>{html.escape(" ".join(study.notes))}</p>
 <h2>Figures</h2>
 <div class="figures">{"".join(map(_figure, charts))}</div>
 <h2>Results</h2>
-<div class="scrolls">{as_html(results_table(study))}</div>
+<div class="scrolls">{as_html(table)}</div>
 {"<h2>Failures, warnings and notes</h2>" if remarks else ""}
 <ul>{"".join(f"<li>{html.escape(remark)}</li>" for remark in remarks)}</ul>
 </html>

@@ -1,17 +1,20 @@
 """The look that all figures share: a row of panels, or the frame of a comparison with its legend below."""
 
+import math
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter
 
 from runners.storage.saving import replacing
 from runners.studies.study import Group, Study, describe
@@ -32,9 +35,15 @@ STYLE = {
     "legend.frameon": False,
     "lines.linewidth": 1.6,
     "savefig.dpi": 150,
+    # Any label may hold a user's text.
+    "text.parse_math": False,
 }
 COLUMN_INCHES, PAGE_INCHES, PANEL_HEIGHT_INCHES, LINE_INCHES = 3.4, 7.0, 2.3, 0.15
 CHARACTERS_AN_INCH = 15
+NOTE_SHARE = 0.06
+"""Of a figure's height."""
+LOWEST_POWER = -200
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 DASHES = ["-", "--", ":", "-."]
 MARKERS = "osD^vPh<>*p"
 PAPER_STYLE = STYLE | {"font.size": 8, "lines.linewidth": 1.3, "savefig.dpi": 220, "pdf.fonttype": 42}
@@ -42,17 +51,46 @@ PAPER_STYLE = STYLE | {"font.size": 8, "lines.linewidth": 1.3, "savefig.dpi": 22
 
 @contextmanager
 def panels(
-    path: Path, count: int, title: str, share_y: bool = True, width: float = 1, margins: dict[str, float] | None = None
+    path: Path,
+    count: int,
+    title: str,
+    share_y: bool = True,
+    width: float = 1,
+    margins: dict[str, float] | None = None,
+    notes: Sequence[str] = (),
 ) -> Iterator[list[Axes]]:
     """A row of panels, saved to `path` once they have been drawn. `margins` spare the slow automatic layout."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(
             figsize=(PANEL_INCHES[0] * count * width, PANEL_INCHES[1]), layout=None if margins else "constrained"
         )
-        figure.suptitle(title, parse_math=False)
+        figure.suptitle(title)
+        if notes:
+            figure.supxlabel(" ".join(notes), size="small")
+            margins = margins and margins | {"bottom": margins["bottom"] + NOTE_SHARE}
         yield list(figure.subplots(1, count, sharey=share_y, squeeze=False, gridspec_kw=margins)[0])
-        with replacing(path) as temporary:
-            figure.savefig(temporary)
+        _save(figure, path)
+
+
+class PowerFormatter(LogFormatter):
+    """Labels the ticks that matplotlib would, but needs no mathematics to write a power of ten."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        if x == 0 or not super().__call__(abs(x), pos):
+            return "0" * bool(x == 0)
+        factor, power = f"{x:.3e}".split("e")
+        label = f"{float(factor):g}\N{MULTIPLICATION SIGN}10{str(int(power)).translate(SUPERSCRIPTS)}"
+        return self.fix_minus(re.sub("^(-?)1\N{MULTIPLICATION SIGN}", r"\1", label))
+
+
+def _save(figure: Figure, path: Path) -> None:
+    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            axis.set_major_formatter(PowerFormatter())
+        if isinstance(axis.get_minor_formatter(), LogFormatter):
+            axis.set_minor_formatter(PowerFormatter())
+    with replacing(path) as temporary:
+        figure.savefig(temporary)
 
 
 def use_log_scale(panel: Axes, which: str) -> None:
@@ -67,9 +105,22 @@ def use_log_scale(panel: Axes, which: str) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def plain(text: str) -> str:
-    """Keeps matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
+def from_first_nonzero(values: np.ndarray) -> np.ndarray:
+    """Nodes start in agreement. That zero is left out, or most logarithmic axes would have to make room for it."""
+    return np.where(np.logical_or.accumulate(np.nan_to_num(values) != 0), values, np.nan)
+
+
+def use_log_scale_for(panel: Axes, values: np.ndarray) -> None:
+    """On the y axis. If the values reach zero, it turns linear below the smallest of the others, to show that too."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if len(sizes) and (values <= 0).any():
+        lowest = max(math.floor(math.log10(sizes.min())), LOWEST_POWER)
+        room = max(1, (math.log10(sizes.max()) - lowest) / 8)
+        panel.set_yscale("symlog", linthresh=10.0**lowest, linscale=room)
+        panel.yaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
+        panel.set_ylim(min(2 * np.nanmin(values), -0.3 * 10.0**lowest), 2 * max(np.nanmax(values), 10.0**lowest))
+    elif len(sizes):
+        use_log_scale(panel, "y")
 
 
 @dataclass
@@ -89,13 +140,13 @@ def frame(
         figure = Figure(layout="constrained")
         drawn = Frame(list(figure.subplots(1, panels, sharey=True, squeeze=False)[0]))
         yield drawn
-        figure.suptitle(plain("\n".join(lines)))
+        figure.suptitle("\n".join(lines))
         labels = [textwrap.fill(label, characters - 6) for label in drawn.legend]
         columns = max(1, min(len(labels), characters // (7 + max(map(len, labels), default=0))))
         if labels:
             figure.legend(
                 list(drawn.legend.values()),
-                list(map(plain, labels)),
+                labels,
                 loc="outside lower center",
                 ncols=columns,
                 columnspacing=1.2,
@@ -103,8 +154,7 @@ def frame(
             )
         legend_lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
         figure.set_size_inches(width, height + LINE_INCHES * (len(lines) + legend_lines))
-        with replacing(path) as temporary:
-            figure.savefig(temporary)
+        _save(figure, path)
 
 
 def looks(groups: list[Group], keys: list[str]) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from netsim.topologies.mixing import Mixing
 from runners.common.formatting import format_seconds
+from runners.common.metrics import Metric
 from runners.plotting.style import COLOURS, panels
 from runners.studies.forecasts import Forecast
 
@@ -104,15 +105,18 @@ def draw_ranking(path: Path, title: str, results: list[Forecast]) -> None:
     with panels(path, 2, title) as axes:
         axes[0].figure.figure.set_figheight(1.2 + RANKING_ROW_INCHES * len(results))
         costs = {
-            "predicted time to consensus (s)": [result.seconds for result in results],
-            "sent by all nodes until then (MB)": [result.bytes / 1e6 for result in results],
+            Metric("predicted time to consensus", "min", unit="s"): [result.seconds for result in results],
+            Metric("sent by all nodes until then", "min", unit="bytes"): [result.bytes for result in results],
         }
-        for panel, colour, (label, values) in zip(axes, COLOURS, costs.items(), strict=False):
+        for panel, colour, (cost, values) in zip(axes, COLOURS, costs.items(), strict=False):
+            label, divisor = cost.axis(values)
             for place, (result, value) in enumerate(zip(results, values, strict=True)):
-                panel.plot(value, place, "<" if result.decay.is_upper_bound else "o", color=colour, markersize=5)
+                panel.plot(
+                    value / divisor, place, "<" if result.decay.is_upper_bound else "o", color=colour, markersize=5
+                )
             panel.set(xlabel=label, xscale="log" if min(values) > 0 else "linear")
         names = [result.name + " (never)" * math.isinf(result.seconds) for result in results]
-        axes[0].set_yticks(range(len(results)), names, parse_math=False)
+        axes[0].set_yticks(range(len(results)), names)
         axes[0].set_ylim(len(results) - 0.5, -0.5)
         if any(result.decay.is_upper_bound for result in results):
             axes[0].plot([], [], "<", color=COLOURS[0], markersize=5, label="at most")

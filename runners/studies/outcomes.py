@@ -123,6 +123,8 @@ def outcome_of(folder: RunFolder, error: str | None, target: Target | None) -> R
     numbers = {name: summary[name] for name in SUMMARY_NUMBERS} | summary["metrics"] | summary["extras"]
     numbers |= {f"share_{activity}": share for activity, share in (summary["time_shares"] or {}).items()}
     details |= {name: summary.get(name) for name in ("diverged_at_step", "model_sha256", "replayed_from")}
+    if summary.get("full_size"):
+        details["charged_parameters"] = summary["full_size"]["parameters"]
     if target is not None:
         costs = target.costs(table, metrics[target.metric])
         numbers |= costs

@@ -13,10 +13,11 @@ import numpy as np
 
 from netsim.errors import InputError, suggest
 from netsim.units import BANDWIDTH, SPEED, TIME
-from runners.common.formatting import setting_label
+from runners.common.formatting import full_size_notes, setting_label
 from runners.common.metrics import Metrics
 from runners.common.user_code import short_name
 from runners.storage.results import RunFolder
+from runners.studies.graph_names import graph_name
 from runners.studies.outcomes import (
     COSTS_TO_TARGET,
     INDEX,
@@ -32,6 +33,8 @@ from runners.studies.tuning import mark_chosen, rank_candidates
 
 NODES, TASK = "topology.nodes", "task"
 MOST_SETTINGS_NAMED = 4
+SHORT_NAMES = {"steps": "steps", "time": "time_s", "mb": "bytes_sent", "gap": "spectral_gap"}
+FULL_SIZE = "full_size.parameters"
 # Values of these keys speak for themselves in a legend.
 SELF_EXPLAINING = (TASK, "algorithm", "topology", "model", "data", "backend", "run", "name", "kind", "preset")
 
@@ -93,10 +96,11 @@ class Study:
     @property
     def notes(self) -> list[str]:
         """What every figure and table of these runs must say."""
-        if self.tuning is None or not self.tuned_keys:
-            return []
-        names = ", ".join(key.rpartition(".")[2] for key in self.tuned_keys)
-        return [f"Tuned on {self.definitions[self.tuning.metric].label}: {names}."]
+        notes = full_size_notes(self.summaries)
+        if self.tuning is not None and self.tuned_keys:
+            names = ", ".join(key.rpartition(".")[2] for key in self.tuned_keys)
+            notes.append(f"Tuned on {self.definitions[self.tuning.metric].label}: {names}.")
+        return notes
 
     @property
     def summaries(self) -> list[dict[str, Any]]:
@@ -125,11 +129,29 @@ class Study:
         return list(dict.fromkeys([*(self.metrics[:1] if self.target else firsts), *deciding]))
 
     def label_of(self, number: str) -> str:
-        return self.definitions[number].axis_label
+        return self._axes_of_numbers[number][0]
+
+    def divisor_of(self, number: str) -> float:
+        """What makes its values fit its label."""
+        return self._axes_of_numbers[number][1]
+
+    @cached_property
+    def _axes_of_numbers(self) -> dict[str, tuple[str, float]]:
+        return {
+            name: self.definitions[name].axis(run.outcome.numbers.get(name) or 0 for run in self.runs)
+            for name in ["step", "time_s", "bytes_sent", *self.headlines, *self.numbers]
+        }
+
+    def number(self, name: str, option: str) -> str:
+        """The column of sweep.csv that has this name, or this short one."""
+        if (number := name if name in self.numbers else SHORT_NAMES.get(name.lower())) is None:
+            hint = suggest(name, [*self.numbers, *self.axes])
+            raise InputError(f"{option} {name}: these runs have no such number or key; {hint}")
+        return number
 
     def groups(self, by: Sequence[str] = ()) -> list[Group]:
         """In the order of the sweep's lists. Seeds are pooled unless `by` names them."""
-        keys = [*self.factors, *([SEED] if SEED in by else [])]
+        keys = list(dict.fromkeys([*self.factors, *by]))
         groups: dict[tuple[str, ...], Group] = {}
         for run in self.runs:
             labels = {key: run.labels[key] for key in keys}
@@ -217,6 +239,7 @@ def describe(labels: dict[str, str]) -> str:
     words = []
     for key, label in labels.items():
         short = key.rpartition(".")[2]
+        short = "full size" if key == FULL_SIZE else short
         if label != NOT_SET:
             words.append(
                 label if short in SELF_EXPLAINING else f"{label} nodes" if short == "nodes" else f"{short} {label}"
@@ -249,12 +272,17 @@ def _load_runs(paths: list[Path]) -> Study:
     folders = [RunFolder(path) for path in paths]
     settings = [{"backend": folder.read_summary()["backend"], **folder.read_scenario()} for folder in folders]
     keys = dict.fromkeys(key for each in settings for key in each)
-    labels = [{key: short_name(setting_label(each.get(key, NOT_SET))) for key in keys} for each in settings]
+    labels = [
+        {key: _label(each.get(key, NOT_SET), path) for key in keys} for each, path in zip(settings, paths, strict=True)
+    ]
     # Names first, and then only the keys that tell further runs apart: another algorithm brings many other options.
     telling = [SEED]
     for key in sorted(keys, key=lambda key: key.rpartition(".")[2] not in SELF_EXPLAINING):
         if _distinct(labels, [*telling[1:], key]) > _distinct(labels, telling[1:]) and key != SEED:
             telling.append(key)
+    # A reader must see which runs' costs are those of another model.
+    if FULL_SIZE in keys and FULL_SIZE not in telling and _distinct(labels, [FULL_SIZE]) > 1:
+        telling.append(FULL_SIZE)
     if _distinct(labels, telling) < len(paths):
         telling.append("run")
     common = os.path.commonpath(paths)
@@ -266,6 +294,13 @@ def _load_runs(paths: list[Path]) -> Study:
         for each, folder in zip(labels, folders, strict=True)
     ]
     return Study(paths[0].name if len(paths) == 1 else "runs", _axes_of(runs, telling), runs, None, {})
+
+
+def _label(setting: object, folder: Path) -> str:
+    if name := graph_name(setting, folder):
+        # With its hash, or two graphs of one name would be taken for one.
+        return f"{name} ({Path(str(setting)).stem[-6:]})"
+    return short_name(setting_label(setting))
 
 
 def _distinct(labels: list[dict[str, str]], keys: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from runners.studies.outcomes import COSTS_TO_TARGET
 from runners.studies.study import Group, Study
 
 PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
+COUNTS = "nodes", "steps", "messages_sent", "steps_to_target"
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}"}
@@ -26,18 +28,26 @@ class ResultsTable(NamedTuple):
     text_columns: int
     """The first so many are aligned left."""
     caption: str
+    notes: Sequence[str] = ()
+    """What must stay with the numbers, even where the caption is the user's to write."""
+
+    @property
+    def remarks(self) -> str:
+        return " ".join(filter(None, [self.caption, *self.notes]))
 
 
-def results_table(study: Study) -> ResultsTable:
-    groups = study.groups()
+def results_table(study: Study, asked: Sequence[str] = (), by: Sequence[str] = ()) -> ResultsTable:
+    """The `asked` numbers take the place of the headline metric. The keys `by` come first, and order the rows."""
+    compared = list(dict.fromkeys([*by, *study.factors]))
+    groups = sorted(study.groups(by), key=lambda group: [study.axes[key].index(group.labels[key]) for key in by])
     graphs_differ = len({summary["spectral_gap"] for summary in study.summaries}) > 1
     costs = COSTS_TO_TARGET if study.target else ("time_s", "bytes_sent")
-    numbers = [*["spectral_gap"] * graphs_differ, *study.headlines, *costs]
-    keys = [*study.factors, *study.tuned_keys]
+    numbers = list(dict.fromkeys([*["spectral_gap"] * graphs_differ, *(asked or study.headlines), *costs]))
+    keys = [*compared, *study.tuned_keys]
     header = [*keys, *map(study.label_of, numbers)]
     rows = [
-        [*group.labels.values(), *group.runs[0].tuned.values()]
-        + [_cell(group, each, study.definitions[each]) for each in numbers]
+        [*(group.labels[key] for key in compared), *group.runs[0].tuned.values()]
+        + [_cell(study, group, each) for each in numbers]
         for group in groups
     ]
     if set(study.tuning.keys if study.tuning else ()) & set(study.factors):
@@ -52,11 +62,11 @@ def results_table(study: Study) -> ResultsTable:
     caption = [f"Mean {PLUS_MINUS} standard deviation over {seeds} seeds."] * (seeds > 1)
     caption += [f"Target: {study.goal}."] * (study.target is not None)
     caption += ["A run that worsened ended far worse than it began."] * any(run.outcome.worsened for run in study.runs)
-    return ResultsTable(header, rows, len(keys), " ".join(caption + study.notes))
+    return ResultsTable(header, rows, len(keys), " ".join(caption), study.notes)
 
 
-def _cell(group: Group, number: str, metric: Metric) -> str:
-    values = group.values(number) / metric.divisor
+def _cell(study: Study, group: Group, number: str) -> str:
+    metric, values = study.definitions[number], group.values(number) / study.divisor_of(number)
     known = values[~np.isnan(values)]
     finished = sum(run.outcome.status == "finished" for run in group.runs)
     if len(known) == 0:
@@ -73,7 +83,7 @@ def _format(value: float, mean: float, number: str, metric: Metric) -> str:
     """With as many decimals as give the mean three or four digits."""
     if metric.vanishes or 0 < abs(mean) < 1e-3 or abs(mean) >= 1e9:
         return f"{value:.2e}" if value == mean else f"{value:.1e}"
-    if mean == 0 or (number == "steps_to_target" and value == mean == int(mean)):
+    if mean == 0 or (number in COUNTS and value == mean == int(mean)):
         return f"{value:,.0f}"
     digits = 3 if number in ("spectral_gap", "time_s", "bytes_sent", *COSTS_TO_TARGET) else 4
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(mean))))}f}"
@@ -86,14 +96,14 @@ def as_text(table: ResultsTable) -> str:
     text = [
         "  ".join(align(cell, width) for cell, align, width in zip(line, aligns, widths, strict=True)) for line in lines
     ]
-    return "\n".join([*text, *filter(None, [table.caption])]) + "\n"
+    return "\n".join([*text, *filter(None, [table.remarks])]) + "\n"
 
 
 def as_markdown(table: ResultsTable) -> str:
     header, *rows = ([cell.translate(_MARKDOWN) for cell in line] for line in [table.header, *table.rows])
     rule = ["---" if column < table.text_columns else "---:" for column in range(len(header))]
     text = "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
-    return text + (f"\n{table.caption.translate(_MARKDOWN)}\n" if table.caption else "")
+    return text + (f"\n{table.remarks.translate(_MARKDOWN)}\n" if table.remarks else "")
 
 
 def as_latex(table: ResultsTable) -> str:
@@ -103,6 +113,9 @@ def as_latex(table: ResultsTable) -> str:
     columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     comment = rf"% Needs \usepackage{{booktabs}}. {table.caption.translate(_LATEX)}".rstrip()
     lines = [comment, rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+    lines += [
+        rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {note.translate(_LATEX)}}} \\" for note in table.notes
+    ]
     return "\n".join([*lines, r"\end{tabular}"]) + "\n"
 
 
@@ -115,4 +128,4 @@ def as_html(table: ResultsTable) -> str:
         return f"<tr>{inner}</tr>"
 
     body = "\n".join(line(row, "td") for row in table.rows)
-    return f"<table><caption>{html.escape(table.caption)}</caption>\n{line(table.header, 'th')}\n{body}</table>"
+    return f"<table><caption>{html.escape(table.remarks)}</caption>\n{line(table.header, 'th')}\n{body}</table>"

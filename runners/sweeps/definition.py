@@ -22,6 +22,7 @@ from runners.scenario.loading import Draft, UnknownKeyError
 from runners.scenario.messages import explain
 from runners.scenario.schema import MENUS, Scenario
 from runners.storage.toml_files import flatten, read_toml
+from runners.studies.graph_names import graph_name
 from runners.studies.outcomes import NOT_SET, SEED, Criterion, Target, Tuning
 
 T = TypeVar("T", bound=Options)
@@ -209,10 +210,18 @@ def _label_values(place: str, key: str, values: list[Any]) -> list[str]:
     short = [" ".join(map(short_name, re.sub(r"(?<![^ =])/\S*/", "", label).split(" "))) for label in labels]
     # The Python API names a graph's file after its contents, which matters only between namesakes.
     shorter = [re.sub(r"-[0-9a-f]{12}\.(graphml|npy)\b", "", label) for label in short]
-    labels = next(each for each in (shorter, short, labels) if len(set(each)) == len(set(labels)))
+    named = list(map(_with_graph_names, shorter, values))
+    labels = next(each for each in (named, shorter, short, labels) if len(set(each)) == len(set(labels)))
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
         raise InputError(f"{place} {key}: lists {repeated[0]} twice; remove one")
     return labels
+
+
+def _with_graph_names(label: str, value: Any) -> str:
+    for setting in value.values() if isinstance(value, dict) else [value]:
+        if name := graph_name(setting, Path()):
+            label = label.replace(Path(setting).stem.rpartition("-")[0], name, 1)
+    return label
 
 
 def _label_table(key: str, table: dict[str, Any], values: list[Any]) -> str:

@@ -116,7 +116,7 @@ def test_a_sparse_model_with_wrong_arrays_is_refused(name, sample):
 
 
 def tabulate(folder):
-    return lambda: list(plot.plot_folders([folder], folder / "table.md", None, None, [], []))
+    return lambda: list(plot.plot_folders([folder], folder / "table.md", [], [], [], []))
 
 
 def test_a_damaged_summary_is_tabulated_or_refused(sample):

@@ -3,11 +3,14 @@ import json
 import re
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+import gossiplab
 from runners import plot, sweep
 from runners.plotting.choosing import sensible_charts
 from runners.storage.results import RunFolder
@@ -193,3 +196,78 @@ def test_a_target_that_no_run_met_gives_figures_of_the_metric_and_none_that_are_
     names = [chart.name for chart in sensible_charts(load_study([tmp_path / "s"]), [])]
     assert "consensus_distance" in names
     assert not [name for name in names if "to_target" in name]
+
+
+def edit_summary(run, **keys):
+    RunFolder(run).write_summary(summary_of(run) | keys)
+
+
+def test_a_table_has_the_columns_and_the_order_asked_for_and_no_option_is_dropped(swept, tmp_path, capsys):
+    path = tmp_path / "t.md"
+    options = ["--y", "mean_error,share_waiting", "--y", "time", "--by", "seed", "--where", "kind=ring"]
+    assert plot.main([str(swept), *options, "-o", str(path)]) == 0
+    header, _, *rows = (line.strip("| ").split(" | ") for line in path.read_text().splitlines() if line[:1] == "|")
+    assert header[:6] == [
+        "seed",
+        "network.latency",
+        "network.bandwidth",
+        "mean error",
+        "share of time waiting",
+        "time (s)",
+    ]
+    assert [row[0] for row in rows] == ["0"] * 4 + ["1"] * 4
+    (run,) = swept.glob("ring_100-ms_10-Gbit-s_1_*")
+    assert float(rows[-1][4]) == pytest.approx(summary_of(run)["time_shares"]["waiting"], abs=1e-4)
+    for arguments, message in [
+        (["--x", "time", "-o", path], "a table has no axis"),
+        (["--y", "mean_eror", "-o", path], "did you mean 'mean_error'?"),
+        (["--y", "mean_error", "--y", "time"], "a figure has one"),
+        (["--x", "latency", "--by", "latency"], "lies along an axis"),
+    ]:
+        assert plot.main([str(swept), *map(str, arguments)]) == 2
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.draws
+def test_a_metric_of_any_name_is_drawn_and_a_curve_that_reaches_zero_stays(simulate, draw, tmp_path):
+    name = r"../$\m$"
+    (tmp_path / "mine.py").write_text(
+        "from algorithms.consensus import Consensus\n"
+        f"class Mine(Consensus):\n    def report(self, state):\n        return {{{name!r}: 1.0}}\n"
+    )
+    # Two nodes agree exactly after one round.
+    run = simulate("consensus", "steps=3", "topology.nodes=2", f"algorithm.name={tmp_path}/mine.py:Mine")
+    assert draw(run, "--x", "steps", "--y", name).axes[0].get_ylabel() == name
+    (panel,) = draw(run, "--x", "steps").axes
+    points = panel.lines[0].get_xydata()
+    assert points[-1, 1] == 0
+    assert all(panel.bbox.contains(*point) for point in panel.transData.transform(points))
+    assert "0" in [label.get_text() for label in panel.get_yticklabels()]
+    written = gossiplab.plot(run, x="steps", y=name, output=tmp_path / "all")
+    assert {path.parent for path in written} == {tmp_path / "all"}
+
+
+def test_a_graph_keeps_its_name(tmp_path):
+    graphs = [nx.path_graph(3), nx.cycle_graph(3)]
+    graphs[0].name, graphs[1].name = "=1+1", "a /b/ $c"
+    table = gossiplab.sweep("consensus", over={"topology": graphs}, steps=1, out=tmp_path, jobs=1)
+    assert table.topology.tolist() == ["=1+1", "a /b/ $c"]
+    assert "\n'=1+1," in (tmp_path / "sweep.csv").read_text()
+    assert results_table(load_study([tmp_path])).rows[0][0] == "=1+1"
+    assert results_table(load_study(list(map(Path, table.folder)))).rows[0][0].startswith("=1+1 (")
+
+
+def test_long_runs_get_larger_units_and_those_charged_for_another_model_say_so(simulate, draw, tmp_path):
+    plain, large = (simulate("consensus", "steps=3", f"compute.step_time={step} s") for step in (1800, 3600))
+    edit_summary(large, bytes_sent=25 * 10**11, full_size={"parameters": 10**10, "bits": 16, "overlap": 0.0})
+    note = "Time and bytes are charged as for 10 billion parameters"
+    table = results_table(load_study([plain, large]))
+    assert (table.header[-2:], table.rows[1][-2:]) == (["time (h)", "sent by all nodes (TB)"], ["3.00", "2.50"])
+    figure = draw(plain, large, "--x", "time")
+    assert figure.axes[0].get_xlabel() == "simulated time (h)"
+    assert figure.axes[0].lines[0].get_xdata()[-1] == pytest.approx(1.5, rel=1e-3)
+    assert f"{note} where full_size is set." in " ".join(figure.get_suptitle().split())
+    for name in "t.md", "t.tex":
+        (path,) = gossiplab.plot(large, output=tmp_path / name)
+        assert [line for line in path.read_text().splitlines() if f"{note}." in line and line[0] != "%"]
+    assert results_table(load_study([plain])).notes == []
