@@ -206,12 +206,10 @@ class Simulation(Backend):
 
 @contextmanager
 def _collecting_less_often(nodes: int) -> Iterator[None]:
-    """Python would keep searching all libraries, and the nodes' messages, for cycles that they never form."""
+    """Python would keep searching the nodes' messages for cycles that they never form."""
     thresholds = gc.get_threshold()
     gc.set_threshold(thresholds[0] and thresholds[0] + OBJECTS_A_NODE * nodes, *thresholds[1:])
-    gc.freeze()
     try:
         yield
     finally:
-        gc.unfreeze()
         gc.set_threshold(*thresholds)
