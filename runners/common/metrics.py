@@ -1,7 +1,7 @@
 """A number by which runs are compared: which way is better, and how it is written for people."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from algorithms.base import Direction
 from runners.common.formatting import display_unit, format_bytes
@@ -44,6 +44,14 @@ class Metrics(dict[str, Metric]):
 
     def __missing__(self, name: str) -> Metric:
         return _COSTS.get(name) or Metric(name.replace("_", " "), "min")
+
+    def worsened(self, headline: str, curves: Mapping[str, Any]) -> str | None:
+        """The metric, if any, by which a run ended far worse than it began."""
+        if self[headline].is_far_worse(*curves[headline][[0, -1]]):
+            return headline
+        # An accuracy stays at chance while the weights blow up. The bar is higher, as overfitting also raises a loss.
+        losses = (name for name in curves if name.endswith("_loss") and self[name].direction == "min")
+        return next((name for name in losses if curves[name][-1] > 1000 * max(abs(curves[name][0]), 1)), None)
 
     def rows(self, values: Mapping[str, float | None]) -> dict[str, str]:
         return {self[name].label: self[name].format(value) for name, value in values.items()}

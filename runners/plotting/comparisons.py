@@ -51,8 +51,7 @@ def draw_curves(path: Path, study: Study, costs: Sequence[str], metric: str, key
             for group, look in zip(groups, looks(groups, keys), strict=True):
                 del look["marker"]
                 ends += _draw_group(panel, study, group, cost, metric, look)
-                remarks = chosen_values([group]), group.trouble(), "zero" * _is_zero(study, group, metric)
-                if entry := legend_entry(group.name(keys), *remarks):
+                if entry := legend_entry(group.name(keys), chosen_values([group]), group.trouble()):
                     drawn.legend[entry] = Line2D([], [], **look)
             panel.set_xlabel(cost_label(cost, study.label_of(cost), backends))
             # A run that costs nothing would vanish from a logarithmic axis.
@@ -75,11 +74,6 @@ def _draw_guides(drawn: Frame, panel: Axes, groups: list[Group], metric: str, ke
                 panel.plot(guide.steps, guide.values, color=looks(groups, keys)[guide.group]["color"], **BAND)
                 drawn.legend[guide.label] = Line2D([], [], color="k", **BAND)
     panel.set_ylim(limits)
-
-
-def _is_zero(study: Study, group: Group, metric: str) -> bool:
-    vanishes = study.definitions[metric].vanishes
-    return vanishes and all((run.outcome.table.get(metric, np.ones(1)) == 0).all() for run in group.runs)
 
 
 def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str, look: dict[str, Any]) -> list[float]:

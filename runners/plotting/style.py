@@ -107,7 +107,8 @@ def use_log_scale(panel: Axes, which: str) -> None:
 
 def from_first_nonzero(values: np.ndarray) -> np.ndarray:
     """Nodes start in agreement. That zero is left out, or most logarithmic axes would have to make room for it."""
-    return np.where(np.logical_or.accumulate(np.nan_to_num(values) != 0), values, np.nan)
+    begun = np.logical_or.accumulate(np.nan_to_num(values) != 0)
+    return np.where(begun, values, np.nan) if begun.any() else values
 
 
 def use_log_scale_for(panel: Axes, values: np.ndarray) -> None:
@@ -135,12 +136,14 @@ def frame(
 ) -> Iterator[Frame]:
     width = COLUMN_INCHES if panels == 1 else PAGE_INCHES
     characters = int(width * CHARACTERS_AN_INCH)
-    lines = [line for text in (title, describe(study.fixed), *study.notes) for line in textwrap.wrap(text, characters)]
+    # Notes make a long title, which is then set smaller.
+    size, room = ("small", int(characters * 1.2)) if study.notes else ("medium", characters)
+    lines = [line for text in (title, describe(study.fixed), *study.notes) for line in textwrap.wrap(text, room)]
     with matplotlib.rc_context(PAPER_STYLE):  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
         drawn = Frame(list(figure.subplots(1, panels, sharey=True, squeeze=False)[0]))
         yield drawn
-        figure.suptitle("\n".join(lines))
+        figure.suptitle("\n".join(lines), size=size)
         labels = [textwrap.fill(label, characters - 6) for label in drawn.legend]
         columns = max(1, min(len(labels), characters // (7 + max(map(len, labels), default=0))))
         if labels:

@@ -131,5 +131,5 @@ def outcome_of(folder: RunFolder, error: str | None, target: Target | None) -> R
         details["reached_target"] = "true" if costs else "false"
     # From the curve, since the first release's summaries do not say.
     headline, status = next(iter(summary["metrics"])), summary["status"]
-    worsened = status == "finished" and metrics[headline].is_far_worse(*table[headline][[0, -1]])
+    worsened = status == "finished" and metrics.worsened(headline, table) is not None
     return RunOutcome(status, details, numbers, summary, table, metrics, task_of(folder, summary), worsened)

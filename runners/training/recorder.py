@@ -150,11 +150,11 @@ class Recorder:
         return summary
 
     def _worsening(self, evaluation: Evaluation) -> list[str]:
-        """A warning, if the run has finished with its headline metric far worse than at the start."""
-        name = next(iter(evaluation.metrics))
-        metric, (first, last) = self._define(evaluation)[name], self._folder.read_table(METRICS)[name][[0, -1]]
-        if self._diverged_at is not None or not metric.is_far_worse(first, last):
+        """A warning, if the run has finished far worse than it began."""
+        metrics, curves = self._define(evaluation), self._folder.read_table(METRICS)
+        if self._diverged_at is not None or not (name := metrics.worsened(next(iter(evaluation.metrics)), curves)):
             return []
+        metric, (first, last) = metrics[name], curves[name][[0, -1]]
         change = f"{metric.label} went from {metric.format(first)} to {metric.format(last)}"
         mend = self._scenario.algorithm.divergence_mend
         return [f"the run ended far worse than it began, and may be diverging: {change}; {mend}"]

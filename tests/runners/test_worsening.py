@@ -1,9 +1,11 @@
 import math
 
+import numpy as np
 import pytest
 
 import gossiplab
 from runners.common.metrics import Metric
+from runners.tasks.supervised.multiclass import Multiclass
 
 
 @pytest.mark.parametrize(
@@ -24,6 +26,12 @@ from runners.common.metrics import Metric
 def test_only_a_large_change_in_the_wrong_direction_is_far_worse(direction, first, far_worse, not_so):
     metric = Metric("metric", direction)
     assert [last for last in far_worse + not_so if metric.is_far_worse(first, last)] == far_worse
+
+
+@pytest.mark.parametrize(("loss", "blamed"), [(40.0, None), (1e9, "test_loss")])
+def test_a_loss_that_blows_up_counts_while_the_accuracy_stays_at_chance(loss, blamed):
+    curves = {"test_accuracy": np.array([0.11, 0.09]), "test_loss": np.array([2.3, loss])}
+    assert Multiclass.metrics.worsened("test_accuracy", curves) == blamed
 
 
 def test_a_run_that_blows_up_says_so_in_its_output_its_summary_and_a_sweeps_table(tmp_path, capsys):
