@@ -47,6 +47,7 @@ bench: export PYTHONPATH := $(CURDIR)/.venv/peers
 bench: install .venv/peers/tried
 	.venv/bin/python benchmarks/simulator.py
 	.venv/bin/python benchmarks/replay.py
+	.venv/bin/python benchmarks/growth_sweeps.py
 	.venv/bin/python benchmarks/step_libauc.py
 	.venv/bin/python benchmarks/step_transformer.py
 	.venv/bin/python benchmarks/batched_nodes.py
