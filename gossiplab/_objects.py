@@ -7,6 +7,7 @@ file, and a run's scenario.toml repeats it.
 import hashlib
 import io
 import itertools
+import json
 import os
 import re
 import sys
@@ -22,6 +23,8 @@ from gossiplab._references import name_algorithm, name_model, name_object
 from netsim.errors import InputError
 from netsim.limits import MAX_MATRIX_NODES
 from netsim.payloads import is_tensor
+from runners.data.files import column_names_file
+from runners.data.layout import LABEL_APART
 from runners.scenario.files import Key, Override
 from runners.scenario.schema import MENUS, TABLES
 from runners.studies.graph_names import GRAPH_SUFFIX, name_file
@@ -80,15 +83,14 @@ class Translator:
         """Of a DataFrame, or of features with or without their labels. The flag decides for sparse ones without."""
         if callable(data) or _is(data[0] if isinstance(data, list) and data else data, "torch.utils.data", "Dataset"):
             raise InputError("data: a Dataset needs a loss; add `loss=`, a function of the model and a batch")
-        if _is(data, "pandas", "DataFrame"):
-            return self._keep("table", ".csv", data.to_csv(index=False).encode())
         features, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+        if _is(features, "pandas", "DataFrame"):
+            return self._frame_files(features, labels)
         if _is_sparse(features) and labels is None and one_label_a_row:
             return self._keep("rows", ".libsvm", _unlabelled_text(features.tocsr()))
         if _is_sparse(features):
             return self._sparse_files(features, labels)
-        arrays = {"x": _as_array(features)} | ({} if labels is None else {"y": _as_array(labels)})
-        return self._keep("arrays", ".npz", _written(lambda file: np.savez(file, **arrays)))  # type: ignore[arg-type]
+        return self._keep("arrays", ".npz", _archive(features, labels))
 
     def _plain(self, key: Key, value: Any) -> Any:
         if value is None or isinstance(value, str):
@@ -120,6 +122,29 @@ class Translator:
         if isinstance(value, np.ndarray | np.generic):
             return value.tolist()
         return [self._plain(key, item) for item in value] if isinstance(value, list | tuple | range) else value
+
+    def _frame_files(self, frame: Any, labels: Any) -> Path:
+        """Numbers with labels beside them are an array whose columns have names. Any other frame is a table."""
+        names = list(map(str, frame.columns))
+        if labels is not None and frame.iloc[:1].to_numpy().dtype.kind in "biuf":
+            contents = _archive(frame, labels)
+            path = self._keep("arrays", ".npz", contents, contents + repr(names).encode())
+        else:
+            table = frame.set_axis(range(len(names)), axis=1)
+            if labels is not None:
+                labels = np.asarray(labels.detach().cpu() if is_tensor(labels) else labels)
+                if labels.shape not in ((len(frame),), (len(frame), 1)):
+                    raise InputError(
+                        f"data: the labels have shape {labels.shape}, but there are {len(frame):,} rows; "
+                        "give one label a row"
+                    )
+                table[len(names)] = labels.ravel()
+                names.append(LABEL_APART)
+            # A float32's own shortest spelling would be read as another number.
+            table = table.astype({place: float for place, kind in table.dtypes.items() if kind.kind == "f"})
+            path = self._keep("table", ".csv", table.to_csv(index=False, header=names).encode())
+        self.files[column_names_file(path)] = json.dumps(names).encode()
+        return path
 
     def _sparse_files(self, features: Any, labels: Any) -> Path:
         from scipy import sparse
@@ -160,6 +185,11 @@ def _unlabelled_text(features: Any) -> bytes:
     return "\n".join(lines).encode()
 
 
+def _archive(features: Any, labels: Any) -> bytes:
+    arrays = {"x": _as_array(features)} | ({} if labels is None else {"y": _as_array(labels)})
+    return _written(lambda file: np.savez(file, **arrays))  # type: ignore[arg-type]
+
+
 def _as_matrix(value: Any) -> np.ndarray:
     if _is_sparse(value):
         if max(value.shape) > MAX_MATRIX_NODES:
@@ -183,9 +213,7 @@ def _as_array(values: Any) -> np.ndarray:
         return array
     if all(isinstance(item, str) for item in array.flat):
         return array.astype(str)
-    raise InputError(
-        "data: arrays must hold numbers, or text for labels; give a table of mixed columns as one DataFrame"
-    )
+    raise InputError("data: arrays must hold numbers, or text for labels; give a table of mixed columns as a DataFrame")
 
 
 def _written(write: Callable[[io.BytesIO], object]) -> bytes:

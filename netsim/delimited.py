@@ -4,10 +4,12 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from netsim.errors import InputError
 
@@ -33,6 +35,31 @@ class CsvRecord(NamedTuple):
         return self.start + 1
 
 
+class CsvRecords:
+    """Records in one array. As objects, they would take several times the memory of a narrow table's text."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+        self.starts, self.stops, self.fields = array.T[:3]
+        self.blank = array[:, 3] > 0
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, place: int) -> CsvRecord:
+        return CsvRecord(*self._array[place].tolist())
+
+    def __iter__(self) -> Iterator[CsvRecord]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, which: slice | np.ndarray) -> "CsvRecords":
+        return CsvRecords(self._array[which])
+
+    def where(self, holds: Callable[[int], bool]) -> "CsvRecords":
+        """Those for whose `start` it holds."""
+        return self.take(np.fromiter(map(holds, self.starts), bool, len(self)))
+
+
 @dataclass(frozen=True)
 class Delimited:
     path: Path
@@ -43,12 +70,15 @@ class Delimited:
     def parse(self, lines: Iterable[str], strict: bool = False) -> Any:
         return csv.reader(lines, delimiter=self.separator, quoting=self.quoting, skipinitialspace=True, strict=strict)
 
-    def records(self) -> Iterator[CsvRecord]:
+    def records(self) -> CsvRecords:
+        return CsvRecords(np.fromiter(itertools.chain.from_iterable(self._scan()), np.uint32).reshape(-1, 4))
+
+    def _scan(self) -> Iterator[tuple[int, int, int, bool]]:
         reader, start = self.parse(self.lines, strict=True), 0
         try:
             for cells in reader:
                 if cells:
-                    yield CsvRecord(start, reader.line_num, len(cells), not any(map(str.strip, cells)))
+                    yield start, reader.line_num, len(cells), not any(map(str.strip, cells))
                 start = reader.line_num
         except csv.Error as error:
             cause = str(error).replace(f"({MAX_FIELD_CHARACTERS})", f"of {MAX_FIELD_CHARACTERS:,} characters")
@@ -62,30 +92,32 @@ class Delimited:
         return [cell.strip() for cell in next(self.parse(lines))]
 
 
-def split(path: Path, lines: list[str]) -> tuple[Delimited, list[CsvRecord]]:
+def split(path: Path, lines: list[str]) -> tuple[Delimited, CsvRecords]:
     """Find the separator and the records. Empty lines, comments and code fences are not records."""
     separator = find_separator(lines)
     if separator == SPACES:
         lines = [line.replace("\t", " ").strip() for line in lines]
     text = Delimited(path, lines, separator)
     try:
-        records = list(text.records())
-        quotes_are_text = separator == "\t" and any(joins_whole_rows(record, lines) for record in records)
+        records = text.records()
+        spanning = records.take(records.stops - records.starts > 1)
+        quotes_are_text = separator == "\t" and any(joins_whole_rows(record, lines) for record in spanning)
     except InputError:
         if separator != "\t":
             raise
         quotes_are_text = True
     if quotes_are_text:  # TSV as databases dump it
         text = Delimited(path, lines, separator, csv.QUOTE_NONE)
-        records = list(text.records())
-    width = usual_width(record.fields for record in records if not record.blank)
-    return text, [record for record in records if record.fields == width or not is_remark(lines[record.start])]
+        records = text.records()
+    kept = records.fields == usual_width(records.fields[~records.blank].tolist())
+    kept[~kept] = [not is_remark(lines[start]) for start in records.starts[~kept]]
+    return text, records.take(kept)
 
 
 def joins_whole_rows(record: CsvRecord, lines: list[str]) -> bool:
     """Whether a quote that starts one row's text and one that ends a later row's have made one record of them."""
     spanned = lines[record.start : record.stop]
-    return len(spanned) > 1 and record.fields > 1 and all(line.count("\t") == record.fields - 1 for line in spanned)
+    return record.fields > 1 and all(line.count("\t") == record.fields - 1 for line in spanned)
 
 
 def is_remark(line: str) -> bool:

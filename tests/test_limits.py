@@ -15,7 +15,7 @@ from netsim.errors import InputError
 from netsim.graph_files.graphs import read_graph
 from netsim.graph_files.matrices import read_matrix
 from runners import predict
-from runners.data.examples import Categories, FeatureTable
+from runners.data.examples import FeatureTable
 from runners.data.formats import read_source
 from runners.data.layout import ReadOptions
 from runners.data.sparse_formats import read_sparse
@@ -87,10 +87,9 @@ def npz_that_claims(megabytes):
     return file.getvalue()
 
 
-def encode_categories(_):
-    levels = Categories(np.arange(200_000) % 100, [str(level) for level in range(100)])
-    table = FeatureTable(dict.fromkeys("abcdefghij", levels))
-    return encode_table(table, fit_columns(table))
+def encode_numbers(_):
+    table = FeatureTable(dict.fromkeys(map(str, range(1000)), np.zeros(200_000)))
+    return encode_table(table, fit_columns(table, standardise=False))
 
 
 def sweep(path):
@@ -140,9 +139,9 @@ FIXED = {
     "vector": (load_scenario, lambda: "algorithm = {name = 'consensus', size = 1_000_000_001}", "1,000,000,000"),
 }
 BY_MEMORY = {
-    "table": (read_data, lambda: "1,2,0\n" * 2_000_000),
+    "table": (read_data, lambda: "1,2,0\n" * 4_000_000),
     "table that expands": (read_data, lambda: expanding(b"1,2,0\n", 5000)),
-    "one input for each category": (encode_categories, lambda: ""),
+    "a table's inputs": (encode_numbers, lambda: ""),
     "sparse text that expands": (read_sparse, lambda: expanding(b"\n", 5000)),
     "sparse header": (read_sparse, lambda: "1 99999999 3\n0 0:1\n"),
     "sparse index": (read_sparse, lambda: "1 99999999:1\n"),

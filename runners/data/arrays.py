@@ -7,18 +7,22 @@ import numpy as np
 
 from netsim.errors import InputError
 from netsim.limits import require_memory
-from runners.data.examples import (
-    Categories,
-    Examples,
-    FeatureTable,
-    Source,
-    check_columns,
-    describe_merged_labels,
-    listing,
-)
+from runners.data.examples import Categories, Examples, FeatureTable, Source, check_columns, listing
 from runners.data.files import DAMAGE, looks_like_npz, open_arrays
 from runners.data.layout import DataLayout, ImageLayout, ReadOptions, TableLayout
-from runners.data.pixels import channels_first, fit_images, to_bytes, unusual_range
+from runners.data.pixels import (
+    KEPT_EXACT,
+    are_whole,
+    as_columns,
+    channels_first,
+    check_finite,
+    fit_exactly,
+    fit_images,
+    rounding_erases,
+    sample_rows,
+    to_bytes,
+    unusual_range,
+)
 
 NPY_MAGIC = np.lib.format.MAGIC_PREFIX
 # For each part, the names of its features and of its labels.
@@ -41,7 +45,8 @@ def read_npz(path: Path, options: ReadOptions) -> Source:
             "y_train, x_test and y_test, with np.savez(path, x=..., y=...)"
         )
     first = check_features(f"{path}: {train[0]}", arrays[train[0]])
-    layout = options.like or choose_layout(f"{path}: {train[0]}", first, options.image_size)
+    notes: list[str] = []
+    layout = options.like or choose_layout(f"{path}: {train[0]}", first, options, notes)
 
     def read_part(x: str, y: str) -> Examples:
         features = fit_array(f"{path}: {x}", check_features(f"{path}: {x}", arrays[x]), layout)
@@ -55,11 +60,8 @@ def read_npz(path: Path, options: ReadOptions) -> Source:
         return Examples(features, None)
 
     unused = [name for name in arrays if name not in (*train, *(test or ()))]
-    notes = [f"{path.name}: read {train[0]}; left out {listing(unused)}"] if unused else []
-    source = Source(layout, read_part(*train), read_part(*test) if test else None, notes)
-    if train[1] in arrays and arrays[train[1]].dtype.kind in "SU":
-        notes += describe_merged_labels(np.unique(arrays[train[1]]))
-    return source
+    notes += [f"{path.name}: read {train[0]}; left out {listing(unused)}"] if unused else []
+    return Source(layout, read_part(*train), read_part(*test) if test else None, notes)
 
 
 def read_one_array(path: Path) -> np.ndarray:
@@ -122,14 +124,35 @@ def read_labels(where: str, labels: np.ndarray, rows: int, numeric: bool) -> np.
     return labels
 
 
-def choose_layout(where: str, array: np.ndarray, image_size: int | None) -> TableLayout | ImageLayout:
+def choose_layout(where: str, array: np.ndarray, options: ReadOptions, notes: list[str]) -> TableLayout | ImageLayout:
     if array.ndim <= 2:
         check_columns(where, math.prod(array.shape[1:]))
         return TableLayout.numbered(math.prod(array.shape[1:]))
-    _, channels, height, width = channels_first(where, array, None).shape
-    shape = (min(channels, 3), image_size or height, image_size or width)
-    value_range = None if array.dtype == np.uint8 else unusual_range(array)
-    return ImageLayout(shape=shape, rescaled=image_size is not None, value_range=value_range)
+    images = channels_first(where, array, None)
+    check_finite(where, images)
+    channels, height, width = images.shape[1:]
+    size = options.image_size or height, options.image_size or width
+    value_range, white, exact = None, None, options.pixels == "exact"
+    if array.dtype != np.uint8:
+        value_range, is_float = unusual_range(array), array.dtype.kind == "f"
+        low, high = value_range or (0, 1 if is_float and array.max() <= 1 else 255)
+        white = high if is_float and value_range is None else None
+        levels = (images[sample_rows(len(images), images[0].size)].astype(float) - low) * (255 / (high - low))
+        if options.pixels is None and not are_whole(levels):
+            exact = rounding_erases(levels, axes=(1, 2, 3))
+            rounded = 'is read as images, and rounded to 256 levels; data.pixels = "exact" keeps every digit'
+            notes.append(f"{where}: {KEPT_EXACT}" if exact else f"{where} {rounded}")
+    if channels == 4 and not exact and options.pixels is None:
+        notes.append(
+            f'{where}: the fourth channel is read as transparency; if it holds data, set data.pixels = "exact"'
+        )
+    return ImageLayout(
+        shape=(channels if exact else min(channels, 3), *size),
+        rescaled=options.image_size is not None,
+        value_range=None if exact else value_range,
+        white=white,
+        exact=exact,
+    )
 
 
 def fit_array(where: str, array: np.ndarray, layout: DataLayout) -> FeatureTable | np.ndarray:
@@ -155,7 +178,7 @@ def as_table(where: str, array: np.ndarray, layout: TableLayout) -> FeatureTable
     return FeatureTable(dict(zip(layout.features, np.ascontiguousarray(matrix.T, np.float64), strict=True)))
 
 
-def as_images(where: str, array: np.ndarray, layout: ImageLayout) -> np.ndarray:
+def as_images(where: str, array: np.ndarray, layout: ImageLayout) -> FeatureTable | np.ndarray:
     if array.ndim == 2 and array.shape[1] == math.prod(layout.shape):
         images = array.reshape(-1, *layout.shape)
     else:
@@ -165,4 +188,9 @@ def as_images(where: str, array: np.ndarray, layout: ImageLayout) -> np.ndarray:
             f"{where} has shape {array.shape}, but the training images were "
             f"{' x '.join(map(str, layout.shape))} (channels, height, width); give images of that size"
         )
-    return fit_images(where, to_bytes(where, images, layout.value_range), layout.shape)
+    check_finite(where, images)
+    if not layout.exact:
+        return fit_images(where, to_bytes(where, images, layout), layout.shape)
+    if images.shape[1:] != layout.shape:
+        images = np.array([fit_exactly(where, planes, layout.shape) for planes in images])
+    return as_columns(where, images / 255 if array.dtype == np.uint8 and layout.white == 1 else images)

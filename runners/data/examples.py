@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Self, TypeAlias
@@ -47,21 +47,14 @@ def check_columns(where: object, columns: int) -> None:
     require_memory(BYTES_A_COLUMN * columns, f"{where}, with {columns:,} columns,", "use fewer")
 
 
-def describe_merged_labels(written: Iterable[object]) -> list[str]:
-    """A note if labels differ only in case: a and A may be meant as two classes."""
-    first: dict[str, str] = {}
-    for text in (str(label).strip() for label in written):
-        if (other := first.setdefault(text.casefold(), text)) != text:
-            return [f"labels that differ only in case, such as {other[:40]!r} and {text[:40]!r}, are one class"]
-    return []
-
-
 @dataclass(frozen=True)
 class Categories:
     """A column of few distinct values. `codes` index `names`, which are canonical and in natural order."""
 
     codes: np.ndarray
     names: list[str]
+    merged: tuple[str, str] | None = None
+    """Two spellings that became one name, if any did."""
 
     @classmethod
     def from_codes(cls, codes: np.ndarray, values: Sequence[object]) -> Self:
@@ -70,7 +63,10 @@ class Categories:
         names = sorted({name for name in spellings if name is not None}, key=natural_order)
         position: dict[str | None, int] = {name: code for code, name in enumerate(names)}
         recoded = np.array([*(position.get(name, MISSING) for name in spellings), MISSING], dtype=np.int32)
-        return cls(recoded[codes], names)
+        first: dict[str, str] = {}
+        written = ((name, str(value).strip()) for name, value in zip(spellings, values, strict=True) if name)
+        merged = next(((first[name], text) for name, text in written if first.setdefault(name, text) != text), None)
+        return cls(recoded[codes], names, merged)
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
@@ -96,18 +92,34 @@ class Categories:
 class FeatureTable:
     """Named columns of one length: float64 with NaN where a value is missing, or categories."""
 
-    columns: dict[str, np.ndarray | Categories]
+    columns: Mapping[str, np.ndarray | Categories]
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(next(iter(self.columns.values()))), len(self.columns)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
+        return replace(self, columns=_ColumnsAt(self.columns, rows))
+
+
+class _ColumnsAt(Mapping[str, np.ndarray | Categories]):
+    """Some rows of each column. They are copied one column at a time, so that a split does not double the table."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray | Categories], rows: np.ndarray) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, name: str) -> np.ndarray | Categories:
+        return self._columns[name][self._rows]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 RawFeatures: TypeAlias = "FeatureTable | np.ndarray | csr_matrix"
-"""A table; images, as uint8 N x C x H x W; or sparse rows."""
+"""A table, which may be of pixels; images, as uint8 N x C x H x W; or sparse rows."""
 
 
 @dataclass(frozen=True)
@@ -148,3 +160,18 @@ class Source:
     notes: list[str] = field(default_factory=list)
     class_titles: Sequence[str] = ()
     """What a known set's classes 0, 1, ... are called."""
+    passed_on: dict[str, list[str] | list[int]] = field(default_factory=dict)
+    """Of a table to predict on, the columns that go into the predictions as they are."""
+
+
+def describe_merged(examples: Examples) -> list[str]:
+    """a and A, or 1.1 and 1.10, may be meant as two values."""
+    columns = examples.features.columns if isinstance(examples.features, FeatureTable) else {}
+    kinds = [("labels", "class", examples.classes), ("silos", "silo", examples.silos)]
+    kinds += [(f"values of {name!r}", "category", v) for name, v in columns.items() if isinstance(v, Categories)]
+    return [
+        f"{what} that differ only in case or in how a number is written, such as {values.merged[0][:40]!r} and "
+        f"{values.merged[1][:40]!r}, are one {unit}; rename one to tell them apart"
+        for what, unit, values in kinds
+        if values is not None and values.merged
+    ]

@@ -13,12 +13,12 @@ from typing import BinaryIO
 
 from netsim.errors import InputError
 from netsim.limits import require_memory
-from netsim.text_files import BYTE_ORDER_MARK, decode
+from netsim.text_files import BYTE_ORDER_MARK, decode, unicode_form
 
 FOREIGN_FORMATS = {
-    rb"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as {text}",
+    rb"PK\x03\x04": "a zip archive, or a spreadsheet that cannot be read here; unpack it, or save it as {text}",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive; unpack it",
-    rb"\xd0\xcf\x11\xe0": "a spreadsheet; save it as {text}",
+    rb"\xd0\xcf\x11\xe0": "an old or locked spreadsheet; save it as {text}",
     rb"PAR1|ARROW1|\x89HDF|SQLite format|MATLAB ": "a binary table; export it as {text} or .npz",
     rb"\x93NUMPY": "a single array; save features and labels with np.savez(path, x=..., y=...)",
     rb"\x80[\x02-\x05]": "a pickle, which is unsafe to load; save it as {text} or .npz",
@@ -29,11 +29,11 @@ FOREIGN_FORMATS = {
 MARKUP_FORMATS = {
     rb"\s*(\{\s*\"|\[\s*[\[{])": "JSON; export it as {text}",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, as a failed download leaves; fetch the data again",
-    rb"(?i)(\s*%.*\n)*\s*@relation": "ARFF; keep only the lines below @data",
 }
+ARFF_START = re.compile(r"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 
 # The peak of reading a table, by what it holds.
-MEMORY_A_BYTE, MEMORY_A_CELL, MEMORY_A_LINE = 4, 16, 256
+MEMORY_A_BYTE, MEMORY_A_CELL, MEMORY_A_LINE = 3, 4, 64
 CONTROL_CHARACTER = re.compile("[\x01-\x08\x0e-\x19]")
 
 # zipfile, NumPy's header parser and SciPy each let errors of their own through on a damaged file.
@@ -74,7 +74,9 @@ def read_lines(path: Path, encoding: str | None, notes: list[str]) -> list[str]:
     """A table's lines, whatever its encoding, line ends and compression."""
     text = decode(path, read_bytes(path), encoding, notes)
     if len(CONTROL_CHARACTER.findall(text[:4096])) > 2:
-        raise InputError(f"{path} is not text; give a CSV, TSV, LIBSVM or .npz file, or a folder of images")
+        raise InputError(
+            f"{path} is not text; give a CSV, .xlsx, Parquet, ARFF, LIBSVM or .npz file, or a folder of images"
+        )
     # Fixed-width exports pad with NULs, joined files keep their marks, and DOS ends with Ctrl-Z.
     return text.replace("\0", "").replace(BYTE_ORDER_MARK, "").removesuffix("\x1a").split("\n")
 
@@ -115,10 +117,23 @@ def open_arrays(path: Path, complaint: str) -> Iterator[zipfile.ZipFile]:
 
 
 def looks_like_npz(path: Path) -> bool:
-    if path.suffix.lower() == ".npz":
-        return True
+    return path.suffix.lower() == ".npz" or holds_member(path, ".npy")
+
+
+def holds_member(path: Path, ending: str) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return any(name.endswith(".npy") for name in archive.namelist())
+            return any(name.endswith(ending) for name in archive.namelist())
     except DAMAGE:
         return False
+
+
+def looks_like_arff(path: Path) -> bool:
+    with open_bytes(path) as file:
+        start = file.read(1 << 18)
+    return ARFF_START.match(start.decode(unicode_form(start) or "latin-1", errors="replace")) is not None
+
+
+def column_names_file(path: Path) -> Path:
+    """The Python API lists a DataFrame's names there, beside the file of its values."""
+    return path.with_name(f"{path.name}.columns.json")

@@ -1,21 +1,33 @@
 """Reads a folder with a subfolder of images for each class, or with train and test folders of those."""
 
+import math
 import os
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from netsim.errors import InputError
 from runners.data.examples import Categories, Examples, Source, listing
+from runners.data.image_files import BrokenImageError, ImageFile
 from runners.data.layout import ImageLayout, ReadOptions
-from runners.data.pixels import allocate, fit_image
+from runners.data.pixels import (
+    KEPT_EXACT,
+    WHITE_OF_16_BITS,
+    allocate,
+    are_whole,
+    as_columns,
+    fit_exactly,
+    rounding_erases,
+    sample_rows,
+    white_for,
+)
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
 TRAIN_FOLDERS = ("train", "training", "train_set", "training_set")
 TEST_FOLDERS = ("test", "testing", "test_set", "val", "valid", "validation", "test1")
 LARGEST_KEPT_SIDE = 96
@@ -23,10 +35,6 @@ DEFAULT_SIDE = 64
 
 ClassOf = Callable[[Path], str | None]
 """Gives an image's class, if it has one, from its path within the folder."""
-
-
-class BrokenImageError(Exception):
-    pass
 
 
 def subfolder_name(file: Path) -> str | None:
@@ -44,7 +52,7 @@ def read_image_folder(path: Path, options: ReadOptions, class_of: ClassOf = subf
         if train != path:
             notes.append(f"read the images in {train}")
     files = list_images(train, class_of, options.predicting, notes)
-    layout = options.like or choose_layout([train / file for file in files], options.image_size, notes)
+    layout = options.like or choose_layout([train / file for file in files], options, notes)
     if test is not None and not any(map(class_of, find_images(test))):
         notes.append(f"{test} is left out, as its images are not sorted into classes")
         test = None
@@ -111,39 +119,89 @@ def list_images(folder: Path, class_of: ClassOf, predicting: bool, notes: list[s
     return labelled
 
 
-@contextmanager
-def open_image(file: Path) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise BrokenImageError from error
+@dataclass
+class Survey:
+    """What some image files hold."""
+
+    sizes: set[tuple[int, ...]] = field(default_factory=set)
+    channels: int = 1
+    bands: int = 0
+    """The most channels of a deep image."""
+    depths: set[str] = field(default_factory=set)
+    brightest_float: float | None = None
+    fits_bytes: bool = True
+    """Whether all lie within the range of their type, in channels that are colours."""
+    stacks: int = 0
+
+    @classmethod
+    def of(cls, files: list[Path]) -> Self:
+        survey = cls()
+        for file in files:
+            with suppress(BrokenImageError):
+                survey.add(ImageFile(file))
+        return survey
+
+    def add(self, image: ImageFile) -> None:
+        self.sizes.add(image.size)
+        self.channels, self.stacks = max(self.channels, image.channels), self.stacks + image.is_stack
+        self.depths.add("uint8" if image.deep is None else image.deep.dtype.name)
+        if image.deep is not None:
+            self.bands = max(self.bands, len(image.deep))
+            white = None
+            if image.deep.dtype.kind == "f":
+                self.brightest_float = max(self.brightest_float or 0, float(image.deep.max()))
+                white = 255
+            self.fits_bytes &= image.has_colours and image.deep.min() >= 0 and image.levels(white).max() <= 255
+
+    @property
+    def white(self) -> int | None:
+        return None if self.brightest_float is None else white_for(self.brightest_float)
 
 
-def choose_layout(files: list[Path], image_size: int | None, notes: list[str]) -> ImageLayout:
-    sizes, channels = set(), 1
-    for file in files:
-        with suppress(BrokenImageError), open_image(file) as image:
-            sizes.add(image.size)
-            channels = max(channels, 1 if Image.getmodebase(image.mode) == "L" else 3)
-    if image_size is None and len(sizes) == 1 and max(next(iter(sizes))) <= LARGEST_KEPT_SIDE:
-        width, height = sizes.pop()
-        return ImageLayout(shape=(channels, height, width), rescaled=True)
-    if image_size is None:
+def choose_layout(files: list[Path], options: ReadOptions, notes: list[str]) -> ImageLayout:
+    found, side = Survey.of(files), options.image_size or DEFAULT_SIDE
+    width, height = side, side
+    if options.image_size is None and len(found.sizes) == 1 and max(next(iter(found.sizes))) <= LARGEST_KEPT_SIDE:
+        width, height = found.sizes.pop()
+    elif options.image_size is None:
         notes.append(f"images are scaled and cropped to {DEFAULT_SIDE} x {DEFAULT_SIDE}; see data.image_size")
-    side = image_size or DEFAULT_SIDE
-    return ImageLayout(shape=(channels, side, side), rescaled=True)
+    if found.stacks:
+        notes.append(f"files with several pages or frames, of which only the first is read: {found.stacks:,}")
+    if len(found.depths) > 1:
+        notes.append(f"the images are of several types ({listing(sorted(found.depths))}); each is scaled by its range")
+    exact = options.pixels == "exact"
+    in_range = found.fits_bytes and (found.brightest_float or 0) <= (found.white or 0)
+    exact_shape = max(found.channels if "uint8" in found.depths else 1, found.bands), height, width
+    if found.bands and options.pixels is None:
+        exact = not in_range or loses_detail(files, exact_shape, found.white)
+        notes += [KEPT_EXACT] * exact
+    elif not exact and not in_range:
+        raise InputError('data.pixels: the images are signed, or beyond 16 bits or 255, or not colours; set "exact"')
+    shape = exact_shape if exact else (found.channels, height, width)
+    white = found.white or (WHITE_OF_16_BITS if exact and found.bands else None)
+    return ImageLayout(shape=shape, rescaled=True, white=white, exact=exact)
+
+
+def loses_detail(files: list[Path], shape: tuple[int, int, int], white: float | None) -> bool:
+    sample, were_bytes = [], True
+    for row in sample_rows(len(files), math.prod(shape)):
+        with suppress(BrokenImageError):
+            if (image := ImageFile(files[row])).deep is not None:
+                were_bytes &= are_whole(image.levels(white))
+                sample.append(fit_exactly(image.path, image.levels(white), shape))
+    return not were_bytes and rounding_erases(np.array(sample), axes=[1])
 
 
 def decode_all(folder: Path, files: list[Path], class_of: ClassOf, layout: ImageLayout, notes: list[str]) -> Examples:
-    pixels = allocate(str(folder), len(files), layout.shape)
+    pixels = allocate(str(folder), len(files), layout.shape, np.float64 if layout.exact else np.uint8)
     read: list[Path] = []
     broken = []
+    # Where training had no floats, these files must show their own scale.
+    white = cache(lambda: layout.white or Survey.of([folder / file for file in files]).white or 255)
     for file in files:
         try:
-            with open_image(folder / file) as image:
-                image.draft(None, (max(layout.shape),) * 2)  # JPEG decodes much faster at a fraction of its size
-                pixels[len(read)] = fit_image(ImageOps.exif_transpose(image), layout.shape)
+            image = ImageFile(folder / file)
+            pixels[len(read)] = image.exactly(layout) if layout.exact else image.as_bytes(layout.shape, white)
             read.append(file)
         except BrokenImageError:
             broken.append(file.as_posix())
@@ -152,4 +210,5 @@ def decode_all(folder: Path, files: list[Path], class_of: ClassOf, layout: Image
     if broken:
         notes.append(f"{folder}: broken images skipped: {len(broken):,} ({listing(broken, 5)})")
     classes = Categories.from_codes(np.arange(len(read)), [class_of(file) for file in read])
-    return Examples(pixels[: len(read)], classes, file_names=np.array([file.as_posix() for file in read]))
+    features = as_columns(str(folder), pixels[: len(read)]) if layout.exact else pixels[: len(read)]
+    return Examples(features, classes, file_names=np.array([file.as_posix() for file in read]))

@@ -6,6 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+# Stands for labels that came beside a DataFrame, in no column of it.
+LABEL_APART = "(label)"
+
 
 class Saved(BaseModel):
     """Part of a run's saved preprocessing. It survives a trip through plain JSON."""
@@ -23,6 +26,7 @@ class TableLayout(Saved):
     missing: list[str] = []
     decimal: str = "."
     encoding: str | None = None
+    sheet: str | None = None
 
     @classmethod
     def numbered(cls, columns: int) -> Self:
@@ -39,6 +43,10 @@ class ImageLayout(Saved):
     """Whether arrays of another size are scaled to fit. Image files always are."""
     value_range: tuple[float, float] | None = None
     """The values that became 0 and 255, where the pixels ran neither from 0 to 1 nor from 0 to 255."""
+    white: float | None = None
+    """The brightest value on the scale of the training pixels, where those were not bytes: 1, 255 or 65,535."""
+    exact: bool = False
+    """Whether each pixel is a column of numbers, as in a table, and is not rounded to a byte."""
 
 
 class LibsvmLayout(Saved):
@@ -62,10 +70,16 @@ class ReadOptions:
     header: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
     image_size: int | None = None
+    pixels: str | None = None
     standardise: bool | None = None
     numeric_label: bool = False
     like: DataLayout | None = None
     """The training file's layout, when this is a later file."""
     predicting: bool = False
     """Labels are optional, and no row may be left out."""
+
+    @property
+    def text_encoding(self) -> str | None:
+        return self.encoding or (self.like.encoding if isinstance(self.like, TableLayout) else None)

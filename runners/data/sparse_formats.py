@@ -1,24 +1,33 @@
-"""Recognises the format of a file of sparse rows, and reads it: as text, or as matrices that SciPy saved."""
+"""Recognises the format of a file of sparse rows, and reads it: as text, as ARFF, or as matrices that SciPy saved."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_matrix, load_npz
 
 from netsim.errors import InputError
-from runners.data.files import looks_like_npz, open_arrays
+from runners.data.files import looks_like_arff, looks_like_npz, open_arrays
 from runners.data.sparse_rows import SparseLayout, SparseRows, assemble, check_sizes
 from runners.data.sparse_text import read_sparse_text
 
 LONE_X = re.compile(r"(?<![A-Za-z])[Xx](?![A-Za-z])")
 
 
-def read_sparse(path: Path, like: SparseLayout | None = None, encoding: str | None = None) -> SparseRows:
-    """`like` is the training file's layout, whose columns then hold."""
+def read_sparse(
+    path: Path, like: SparseLayout | None = None, encoding: str | None = None, label_count: int | None = None
+) -> SparseRows:
+    """`like` is the training file's layout, whose columns then hold. `label_count` is data.labels."""
     if not path.is_file():
         problem = "is a folder, a pipe or a device; name a file of rows" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}")
+    if not looks_like_npz(path) and looks_like_arff(path):
+        from runners.data.arff_files import read_sparse_arff
+
+        return read_sparse_arff(path, like, encoding, label_count)
+    if label_count is not None:
+        raise InputError(f"data.labels is for generated data and ARFF files, and {path} is neither; remove it")
     return read_sparse_npz(path, like) if looks_like_npz(path) else read_sparse_text(path, like, encoding)
 
 
@@ -45,8 +54,18 @@ def read_sparse_npz(path: Path, like: SparseLayout | None) -> SparseRows:
 
 
 def find_labels(path: Path) -> Path | None:
-    candidates = (path.with_name(LONE_X.sub(letter, path.name, count=1)) for letter in "Yy")
-    return next((other for other in candidates if other != path and other.exists()), None)
+    """Y stands for an X of the name: for a lone one if there is such a file, or else for any, as in Xt or trainX."""
+
+    def existing(places: Iterable[int]) -> list[Path]:
+        names = (path.name[:at] + letter + path.name[at + 1 :] for at in places for letter in "Yy")
+        return [other for other in map(path.with_name, names) if other.exists()]
+
+    if (lone := LONE_X.search(path.name)) and (found := existing([lone.start()])):
+        return found[0]
+    found = existing(x.start() for x in re.finditer("[Xx]", path.name))
+    if len({other.name.lower() for other in found}) > 1:
+        raise InputError(f"{path}: its labels may be in {found[0].name} or {found[-1].name}; rename the other")
+    return found[0] if found else None
 
 
 def load_matrix(path: Path, holds_labels: bool) -> csr_matrix:

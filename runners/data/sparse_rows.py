@@ -28,6 +28,9 @@ class SparseLayout(Options):
     names: list[str] | None = None
     """Each label column's label in the file, or None where column k is label k."""
 
+    attributes: list[str] | None = None
+    """Of an ARFF file, each feature column's name. Its labels then have names too, and not values."""
+
     @property
     def label_names(self) -> list[str]:
         """Each label in its plainest spelling: "+1" and "1.0" are both "1"."""
@@ -39,6 +42,7 @@ class SparseRows(NamedTuple):
     labels: csr_matrix  # rows x labels, with a float32 one for each of a row's labels
     layout: SparseLayout
     dropped: int = 0  # values past the training file's last column
+    notes: tuple[str, ...] = ()
 
 
 def check_sizes(where: str, rows: int, features: int, labels: int) -> None:
@@ -66,7 +70,7 @@ def assemble(
     if like is not None:
         dropped = int(np.count_nonzero(features.data[features.indices >= like.features]))
         features.resize(features.shape[0], like.features)
-        known = np.arange(like.labels) if like.names is None else np.array(like.names)
+        known = np.arange(like.labels) if like.names is None or like.attributes else np.array(like.names)
     else:
         known = np.arange(declared_labels or 0)
     known_values = known.astype(np.float64)

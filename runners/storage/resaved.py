@@ -23,7 +23,7 @@ def read_metrics(path: Path, metrics: list[str], last_step: int) -> dict[str, li
     text, records = split(path, read_lines(path, None, []))
     rows = _own_columns(path, [(record.line, text.cells(record)) for record in records if not record.blank], names)
     try:
-        decimal = find_decimal(path, ((line, cell) for line, row in rows for cell in row), text.separator, None)
+        decimal = find_decimal(path, ((line, cell) for line, row in rows for cell in row), text.separator, None, [])
     except InputError:
         raise InputError(f"{path}: its numbers may have decimal or thousands marks; {MEND}") from None
     table = [

@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -140,9 +140,9 @@ class RunFolder:
         except (OSError, ValueError, csv.Error):
             raise InputError(f"{self.path / name} is missing or damaged") from None
 
-    def read_table(self, name: str) -> dict[str, np.ndarray]:
+    def read_table(self, name: str, without: Container[str] = ()) -> dict[str, np.ndarray]:
         """The same as numbers, with NaN where one is undefined."""
-        columns = self.read_cells(name)
+        columns = {column: cells for column, cells in self.read_cells(name).items() if column not in without}
         try:
             return {column: np.array([float(cell or "nan") for cell in cells]) for column, cells in columns.items()}
         except ValueError as error:

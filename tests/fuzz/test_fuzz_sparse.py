@@ -42,7 +42,7 @@ def test_damaged_text_reads_as_a_plain_parser_reads_it(cases, damage, tmp_path):
             with pytest.raises(InputError, match=r"rows\.txt, line \d+: "):
                 read_sparse(path)
             continue
-        features, labels, layout, _ = read_sparse(path)
+        features, labels, layout, *_ = read_sparse(path)
         assert features.shape[0] == len(expected), text
         for row, (its_labels, pairs) in enumerate(expected):
             span = slice(*features.indptr[row : row + 2])

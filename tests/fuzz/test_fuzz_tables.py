@@ -54,7 +54,7 @@ def test_any_table_that_pandas_writes_reads_back(cases, tmp_path):
             if name == "word":
                 assert [column.names[code] for code in column.codes] == [" ".join(w.split()) for w in table[name]]
             else:
-                np.testing.assert_allclose(column, table[name], rtol=1e-11)
+                np.testing.assert_array_equal(column, table[name])
 
 
 def test_a_damaged_table_is_read_or_refused_by_name_for_training_and_prediction(cases, damage, tmp_path):

@@ -6,15 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
 from netsim.errors import InputError
 from runners.data.examples import MISSING, Categories, canonical
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n"})
 NUMERIC_GAPS = GAPS | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
@@ -31,6 +28,8 @@ DIGITS = {
     for mark, group in OTHER_MARK.items()
 }
 
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+TRUTH = {"true": 1.0, "false": 0.0}
 FEW_LEVELS = 12
 SAMPLE_VALUES = 2000
 HASH = re.compile(r"[0-9a-f]{6,}", re.IGNORECASE)
@@ -75,7 +74,9 @@ def is_gap(cell: str) -> bool:
     return cell.strip().lower() in NUMERIC_GAPS
 
 
-def find_decimal(path: Path, cells: Iterable[tuple[int, str]], separator: str, usual: str | None) -> str:
+def find_decimal(
+    path: Path, cells: Iterable[tuple[int, str]], separator: str, usual: str | None, notes: list[str]
+) -> str:
     """The mark under which most of the (line, cell) pairs are numbers, or else the `usual` one.
 
     1,234 is a number under both. If no other cell decides, only the separator may: guessing wrong would
@@ -89,16 +90,19 @@ def find_decimal(path: Path, cells: Iterable[tuple[int, str]], separator: str, u
         readable = possible_marks(cell)
         if len(readable) == 1:
             votes[readable[0]] += 1
-        elif readable and separator != "," and ("," in cell or separator == ";"):
+        elif readable and (usual == "," or (separator != "," and ("," in cell or separator == ";"))):
             doubt = doubt or (line, cell)
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    if doubt and usual is None:
-        raise InputError(
-            f"{path}, line {doubt[0]}: {doubt[1]!r} may be a fraction or thousands; "
-            'set data.decimal to the decimal mark, "." or ","'
-        )
-    return usual or "."
+    if doubt is None:
+        return usual or "."
+    line, cell = doubt
+    either = f"{path}, line {line}: {cell!r} may be a fraction or thousands"
+    if usual is None:
+        raise InputError(f'{either}; set data.decimal to the decimal mark, "." or ","')
+    mark = "." if separator == "," and "." in cell else usual
+    notes.append(f"{either}, and is read as {parse_number(cell, mark):g}; see data.decimal")
+    return mark
 
 
 @dataclass(frozen=True)
@@ -113,18 +117,32 @@ class CellStyle:
     """The scenario's own spellings of a gap, in canonical form."""
 
 
+class CodedTexts(NamedTuple):
+    codes: np.ndarray
+    """Each row's, or -1 for an empty cell."""
+    texts: list[str]
+    """Of each code, in the order in which they first occur."""
+
+
+Cells = np.ndarray | CodedTexts
+"""A column as plain numbers, or as text."""
+
+
 class CellColumn:
-    def __init__(self, name: str, cells: "pd.Series", style: CellStyle) -> None:
+    def __init__(self, name: str, cells: Cells, style: CellStyle) -> None:
         self.name = name
         self.cells = cells
         self.style = style
-        self.is_plain_numbers = cells.dtype.kind in "iuf"
+        self.plain_numbers = cells if isinstance(cells, np.ndarray) else None
 
     @cached_property
-    def distinct(self) -> tuple[np.ndarray, list[str]]:
-        """Each row's code (-1 for an empty cell), and the text of each code."""
-        codes, values = self.cells.factorize()
-        return codes, [str(value) for value in values.tolist()]
+    def distinct(self) -> CodedTexts:
+        if isinstance(self.cells, CodedTexts):
+            return self.cells
+        import pandas as pd
+
+        codes, values = pd.factorize(self.cells)
+        return CodedTexts(codes, [str(value) for value in values.tolist()])
 
     def is_declared_gap(self, text: str) -> bool:
         return bool(self.style.missing) and canonical(text) in self.style.missing
@@ -136,18 +154,27 @@ class CellColumn:
         values = [None if text.strip().lower() in gaps or self.is_declared_gap(text) else text for text in texts]
         return Categories.from_codes(codes, values)
 
+    def verbatim(self) -> list[str] | list[int]:
+        """Each cell as it is written. Whole numbers are given as such where that keeps their spelling."""
+        codes, texts = self.distinct
+        if (codes != MISSING).all() and all(map(PLAIN_INTEGER.fullmatch, texts)):
+            return [int(texts[code]) for code in codes]
+        return ["" if code == MISSING else texts[code] for code in codes]
+
     def numbers(self, mend: str) -> np.ndarray:
         """Every cell's value, NaN for a gap. Anything else is an error, which ends with `mend`."""
-        if self.is_plain_numbers:
-            values: np.ndarray = self.cells.to_numpy(np.float64, copy=True)
+        if self.plain_numbers is not None:
+            values = self.plain_numbers.astype(np.float64)
         else:
             codes, texts = self.distinct
-            values = np.array([*map(self.value, texts), np.nan])[codes]
+            is_truth = all(text.lower() in TRUTH for text in texts)  # which an array holds as 1 and 0
+            found = [TRUTH[text.lower()] if is_truth else self.value(text) for text in texts]
+            values = np.array([*found, np.nan])[codes]
         declared = [parse_number(text, ".") for text in self.style.missing]
         values[np.isin(np.where(np.isinf(values), np.inf, values), [v for v in declared if v is not None])] = np.nan
         if np.isinf(values).any():
             raise self.fault(int(np.isinf(values).argmax()), "is not finite; replace it, or list it in data.missing")
-        if not self.is_plain_numbers:
+        if self.plain_numbers is None:
             self.refuse_strays(values, mend)
         return values
 
@@ -166,7 +193,7 @@ class CellColumn:
             raise self.fault(int((codes == code).argmax()), f"is not a number; {mend}")
 
     def fault(self, row: int, complaint: str) -> InputError:
-        found = str(self.cells.iloc[row])[:60]
+        found = self.distinct.texts[self.distinct.codes[row]][:60]
         where = f"{self.style.path}, line {self.style.lines[row]}, column {self.name!r}"
         return InputError(f"{where}: {found!r} {complaint}")
 
@@ -180,7 +207,7 @@ class CellColumn:
 
     def holds_numbers(self) -> bool:
         """Whether the column is meant as numbers, so that any text in it is a mistake."""
-        if self.is_plain_numbers:
+        if self.plain_numbers is not None:
             return True
         values = self.sample()
         words = [count for text, count in values.items() if not is_number(text)]
@@ -188,7 +215,7 @@ class CellColumn:
             return bool(values)
         if len(set(map(len, values))) == 1 and all(map(HASH.fullmatch, values)):
             return False  # some hashes have no letter in them
-        if len(values) <= FEW_LEVELS and min(words) >= max(3, len(self.cells) / 100):
+        if len(values) <= FEW_LEVELS and min(words) >= max(3, len(self.style.lines) / 100):
             return False  # levels such as 0, 1, 2, 3+
         more_distinct_numbers = len(values) - 2 * len(words)
         return more_distinct_numbers > 0 or (more_distinct_numbers == 0 and 2 * sum(words) < sum(values.values()))
@@ -197,8 +224,9 @@ class CellColumn:
         values = self.sample()
         return sum(DATE_OR_TIME.fullmatch(text) is not None for text in values) > 0.9 * len(values)
 
-    def is_named_as_identifier(self) -> bool:
-        return IDENTIFIER.fullmatch(self.name) is not None
-
     def counts_the_rows(self) -> bool:
-        return self.is_plain_numbers and len(self.cells) >= 10 and bool((np.diff(self.cells) == 1).all())
+        numbers = self.plain_numbers
+        return numbers is not None and len(numbers) >= 10 and bool((np.diff(numbers) == 1).all())
+
+    def has_plain_fractions(self) -> bool:
+        return self.plain_numbers is not None and bool((np.abs(np.modf(self.plain_numbers)[0]) > 0).any())

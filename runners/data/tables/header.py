@@ -1,9 +1,10 @@
 """Finds the table in a delimited file: its header, if any, and the records that are its rows."""
 
 import re
-from dataclasses import dataclass
 
-from netsim.delimited import CsvRecord, Delimited, usual_width
+import numpy as np
+
+from netsim.delimited import CsvRecord, CsvRecords, Delimited, usual_width
 from netsim.errors import InputError
 from runners.data.examples import canonical, listing
 from runners.data.layout import ReadOptions, TableLayout
@@ -15,44 +16,43 @@ SURE_COUNT = 4
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class RawTable:
-    header: list[str] | None
-    rows: list[CsvRecord]
-
-
-def find_table(text: Delimited, records: list[CsvRecord], options: ReadOptions, notes: list[str]) -> RawTable:
-    filled = [record for record in records if not record.blank]
+def find_table(
+    text: Delimited, records: CsvRecords, options: ReadOptions, notes: list[str]
+) -> tuple[list[str] | None, CsvRecords]:
+    """The header and the rows."""
+    filled = records.take(~records.blank)
     if not filled:
         raise InputError(f"{text.path} is empty; is it the right file, and whole?")
-    head = [text.cells(record) for record in filled[:HEAD_RECORDS]]
-    top = count_title_rows(head, usual_width(record.fields for record in filled[::-1]), options)
+    head = [text.cells(record) for record in filled.take(slice(HEAD_RECORDS))]
+    top = count_title_rows(head, usual_width(filled.fields[::-1].tolist()), options)
     if top:
         notes.append(f"{text.path.name}: the table starts on line {filled[top].line}, below a title")
-    first, rows = filled[top], filled[top:]
+    first, rows = filled[top], filled.take(slice(top, None))
     header = None
     if has_header(f"{text.path}, line {first.line}", head[top], head[top + 1 :], options):
         header = [head[top][0].removeprefix("# "), *head[top][1:]]  # NumPy writes a header as a comment
-        rows = rows[1:]
+        rows = rows.take(slice(1, None))
         if len(header) >= SURE_COUNT or not all(map(is_number, header)):  # or a row may well look the same
-            rows = [row for row in rows if text.lines[row.start] != text.lines[first.start]]  # joined files repeat it
+            heading = text.lines[first.start]
+            rows = rows.where(lambda start: text.lines[start] != heading)  # joined files repeat it
         if len(rows) > 1 and not options.predicting and all(map(is_gap, text.cells(rows[0]))):
-            notes.append(f"{text.path.name}: line {rows.pop(0).line} holds no values, and is left out")
+            notes.append(f"{text.path.name}: line {rows[0].line} holds no values, and is left out")
+            rows = rows.take(slice(1, None))
     elif is_count(head[top]):
         notes.append(f"{text.path.name}: line {first.line} is read as data; if it numbers the columns, set data.header")
     if not rows:
         raise InputError(f"{text.path} has a header ({listing(head[top])}) but no rows; is the file whole?")
 
     if options.predicting:
-        inside = range(first.start, rows[-1].start)
-        empty = [row for row in records if row.blank and row.fields == rows[0].fields and row.start in inside]
-        rows = sorted(rows + empty)
-    elif is_total_row(text, rows):
-        notes.append(f"{text.path.name}: line {rows.pop().line} holds totals, and is left out")
+        inside = (first.start <= records.starts) & (records.starts < rows[-1].start)
+        empty = records.blank & (records.fields == rows[0].fields) & inside
+        rows = records.take(empty | np.isin(records.starts, rows.starts))
+    else:
+        rows = without_totals(text, rows, notes)
     if header and has_row_names(text, rows, len(header)):
         header, first = ["", *header], first._replace(fields=first.fields + 1)
     check_widths(text, rows, first if header else None)
-    return RawTable(header, rows)
+    return header, rows
 
 
 def count_title_rows(head: list[list[str]], width: int, options: ReadOptions) -> int:
@@ -151,29 +151,31 @@ def counts_from_zero(first: list[str], below: list[list[str]]) -> bool:
     return len(below) >= 10 and (is_no_label or has_fractions)
 
 
-def has_row_names(text: Delimited, rows: list[CsvRecord], names: int) -> bool:
+def has_row_names(text: Delimited, rows: CsvRecords, names: int) -> bool:
     """R's write.table, and pandas between spaces, start each row with its number and give that column no name."""
-    if len(rows) < 2 or any(row.fields != names + 1 for row in rows[:HEAD_RECORDS]):
+    if len(rows) < 2 or (rows.fields[:HEAD_RECORDS] != names + 1).any():
         return False
-    head = [text.cells(row) for row in rows[:HEAD_RECORDS]]
+    head = [text.cells(row) for row in rows.take(slice(HEAD_RECORDS))]
     # A separator at the end of each row would add a field too.
     numbers = [str(number) for number in range(len(head) + 1)]
     return any(cells[-1] for cells in head) and [cells[0] for cells in head] in (numbers[1:], numbers[:-1])
 
 
-def is_total_row(text: Delimited, rows: list[CsvRecord]) -> bool:
-    word = next(cell for cell in text.cells(rows[-1]) if cell)
-    is_total = len(rows) > 2 and TOTAL.fullmatch(word) is not None
-    return is_total and not any(word in text.lines[row.start] for row in rows[:-1])
+def without_totals(text: Delimited, rows: CsvRecords, notes: list[str]) -> CsvRecords:
+    word, above = next((cell for cell in text.cells(rows[-1]) if cell), ""), rows.take(slice(-1))
+    if len(rows) <= 2 or not TOTAL.fullmatch(word) or any(word in text.lines[start] for start in above.starts):
+        return rows
+    notes.append(f"{text.path.name}: line {rows[-1].line} holds totals, and is left out")
+    return above
 
 
-def check_widths(text: Delimited, rows: list[CsvRecord], header: CsvRecord | None) -> None:
+def check_widths(text: Delimited, rows: CsvRecords, header: CsvRecord | None) -> None:
     """Rows must all be as wide as each other. Only empty fields at the end may set the header apart."""
-    widths = [row.fields for row in rows]
+    widths = rows.fields.tolist()
     width = header.fields if header and header.fields in widths else usual_width(widths)
     if widths.count(width) < len(widths) / 2:
         width = usual_width(widths)
-    if ragged := next((row for row in rows if row.fields != width), None):
+    if ragged := next(iter(rows.take(rows.fields != width)), None):
         mend = "put quotes round values that hold the separator" if ragged.fields > width else "complete it"
         raise InputError(
             f"{text.path}, line {ragged.line}: this row has {ragged.fields} fields where the others have "

@@ -1,35 +1,23 @@
 """Names each column of a table, and gives it its role. What is assumed goes in a note; what is ambiguous is refused."""
 
-import io
-import itertools
 import math
 from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from netsim.delimited import Delimited, split
+from netsim.delimited import CsvRecords, Delimited, split
 from netsim.errors import InputError, suggest
 from runners.data.arrays import fit_array
-from runners.data.examples import (
-    MISSING,
-    Categories,
-    Examples,
-    FeatureTable,
-    Source,
-    canonical,
-    check_columns,
-    describe_merged_labels,
-    listing,
-)
+from runners.data.examples import MISSING, Categories, Examples, FeatureTable, Source, canonical, check_columns, listing
 from runners.data.files import read_lines, refuse_foreign
-from runners.data.layout import ImageLayout, LibsvmLayout, ReadOptions, TableLayout
-from runners.data.tables.cells import CellColumn, CellStyle, find_decimal
-from runners.data.tables.header import RawTable, find_table
+from runners.data.layout import LABEL_APART, ImageLayout, LibsvmLayout, ReadOptions, TableLayout
+from runners.data.tables.cells import IDENTIFIER, CellColumn, CellStyle
+from runners.data.tables.columns import Table, TextTable
+from runners.data.tables.header import find_table, is_count
 
-SAMPLE_CELLS = 20_000
 FEW_ROWS = 20
 STRAY_MEND = (
     "correct it, or list it in data.missing if it means no value, or list the column in data.categorical or data.ignore"
@@ -39,69 +27,74 @@ USUAL_LABELS = ("label", "target", "class", "y")
 
 
 def read_delimited_text(path: Path, options: ReadOptions) -> Source:
-    """As what training read: a table, or images with one in each row."""
     refuse_foreign(path, "CSV")
+    return read_table(path, options, open_delimited_text)
+
+
+def open_delimited_text(path: Path, options: ReadOptions, notes: list[str]) -> Table:
+    return table_in(*split(path, read_lines(path, options.text_encoding, notes)), options, notes)
+
+
+def table_in(text: Delimited, records: CsvRecords, options: ReadOptions, notes: list[str]) -> TextTable:
+    check_columns(text.path, int(records.fields.max(initial=0)))
+    return TextTable(text, *find_table(text, records, options, notes))
+
+
+def read_table(path: Path, options: ReadOptions, open_table: Callable[[Path, ReadOptions, list[str]], Table]) -> Source:
+    """As what training read: a table, or images with one in each row."""
     if isinstance(options.like, LibsvmLayout):
         raise InputError(f"{path} is a table, but training read a LIBSVM file; give it in that format")
-    if not isinstance(options.like, ImageLayout):
-        return read_table(path, options)
-    source = read_table(path, replace(options, like=TableLayout.numbered(math.prod(options.like.shape))))
-    assert isinstance(source.train.features, FeatureTable)
-    pixels = np.column_stack([np.asarray(column) for column in source.train.features.columns.values()])
-    images = replace(source.train, features=fit_array(str(path), pixels, options.like))
-    note = f"{path.name}: each row is read as one image, row by row and one channel after another"
-    return Source(options.like, images, notes=[*source.notes, note])
-
-
-def read_table(path: Path, options: ReadOptions) -> Source:
+    if isinstance(options.like, ImageLayout):
+        source = read_table(
+            path, replace(options, like=TableLayout.numbered(math.prod(options.like.shape))), open_table
+        )
+        assert isinstance(source.train.features, FeatureTable)
+        pixels = np.column_stack([np.asarray(column) for column in source.train.features.columns.values()])
+        images = replace(source.train, features=fit_array(str(path), pixels, options.like))
+        note = f"{path.name}: each row is read as one image, row by row and one channel after another"
+        return Source(options.like, images, notes=[*source.notes, note])
     notes: list[str] = []
-    like_encoding = options.like.encoding if isinstance(options.like, TableLayout) else None
-    text, records = split(path, read_lines(path, options.encoding or like_encoding, notes))
-    check_columns(path, max((record.fields for record in records), default=0))
-    table = find_table(text, records, options, notes)
-    if isinstance(options.like, TableLayout):
-        layout, examples = options.like, read_like(text, table, options, options.like, notes)
-    else:
-        layout, examples = read_afresh(text, table, options, notes)
-    if not options.predicting:
-        examples = drop_unlabelled(path, examples, table, notes)
-    return Source(layout, examples, notes=notes)
+    table = open_table(path, options, notes)
+    source = read_like(table, options, options.like, notes) if options.like else read_afresh(table, options, notes)
+    return source if options.predicting else replace(source, train=drop_unlabelled(source.train, table, notes))
 
 
-def read_afresh(
-    text: Delimited, table: RawTable, options: ReadOptions, notes: list[str]
-) -> tuple[TableLayout, Examples]:
-    path, has_header = text.path, table.header is not None
-    names = name_columns(table.header, used_width(text, table, at_least=1))
+def read_afresh(table: Table, options: ReadOptions, notes: list[str]) -> Source:
+    path, has_header = table.path, table.header is not None
+    names = name_columns(table.header, table.width(at_least=1))
     if len(names) == 1:
+        (cell, *_) = parse(table, names, [0], {0}, ".", [])[0].verbatim()
         raise InputError(
-            f"{path}, line {table.rows[0].line}: found one column, {text.lines[table.rows[0].start][:60]!r}; a "
+            f"{path}, line {table.lines[0]}: found one column, {cell!r:.60}; a "
             "table needs features and a label, separated by commas, semicolons, tabs, bars or spaces"
         )
+    if names[-1] == LABEL_APART and options.label is not None:
+        raise InputError("data.label: the labels are given beside the features; remove the key, or give one DataFrame")
 
     def find(key: str, wanted: str | int) -> int:
         return find_column(path, key, wanted, names, has_header)
 
-    label = find("label", -1 if options.label is None else options.label)
+    label = table.label % len(names) if options.label is None else find("label", options.label)
     silo = None if options.silo is None else find("silo", options.silo)
-    ignored = {find("ignore", column) for column in options.ignore or ()}
-    forced = {find("categorical", column) for column in options.categorical or ()}
+    ignored = {find("ignore", column) for column in options.ignore or ()} | set(table.ignored) - {label}
+    forced = {find("categorical", column) for column in options.categorical or ()} | set(table.categorical) - {label}
     if label == silo or label in ignored:
         key = "silo" if label == silo else "ignore"
         raise InputError(f"data.{key}: column {names[label]!r} is also the label; set data.label to another")
     if not has_header:
         notes.append(f"the table has no header; the label is column {label + 1} of {len(names)}")
-    elif options.label is None:
+    elif options.label is None and table.label == -1 and names[-1] != LABEL_APART:
         notes.append(describe_default_label(names))
 
     as_text = forced | {column for column in (silo, None if options.numeric_label else label) if column is not None}
     unread = ignored | as_text
-    decimal = options.decimal or sample_decimal(text, table, [c for c in range(len(names)) if c not in unread], None)
+    decimal = options.decimal or table.decimal([c for c in range(len(names)) if c not in unread], None, notes)
     if decimal == "," and options.decimal is None:
         notes.append("the decimal mark is a comma; see data.decimal")
-    columns = parse(text, table, dict(enumerate(names)), as_text, decimal, list(options.missing or ()))
-    wanted = [column for column in columns if column not in {label, silo, *ignored}]
-    features = choose_features({column: columns[column] for column in wanted}, forced, options.standardise, notes)
+    wanted = [column for column in range(len(names)) if column not in ignored or column == silo]
+    columns = parse(table, names, wanted, as_text, decimal, list(options.missing or ()))
+    labels, silos = columns.pop(label), None if silo is None else read_silos(columns.pop(silo))
+    features = choose_features(columns, forced, options.standardise, notes)
     if not features:
         raise InputError(f"{path} has no column left to learn from: {'; '.join(notes)}")
     layout = TableLayout(
@@ -112,10 +105,9 @@ def read_afresh(
         missing=list(options.missing or ()),
         decimal=decimal,
         encoding=options.encoding,
+        sheet=options.sheet,
     )
-    notes += [] if options.numeric_label else describe_merged_labels(columns[label].distinct[1])
-    silos = None if silo is None else read_silos(columns[silo])
-    return layout, labelled(Examples(FeatureTable(features), None, silos), columns[label], options)
+    return Source(layout, labelled(Examples(FeatureTable(features), None, silos), labels, options), notes=notes)
 
 
 def labelled(examples: Examples, label: CellColumn, options: ReadOptions) -> Examples:
@@ -124,69 +116,41 @@ def labelled(examples: Examples, label: CellColumn, options: ReadOptions) -> Exa
     return replace(examples, classes=label.categories())
 
 
-def read_like(text: Delimited, table: RawTable, options: ReadOptions, like: TableLayout, notes: list[str]) -> Examples:
+def read_like(table: Table, options: ReadOptions, like: TableLayout, notes: list[str]) -> Source:
     by_place = table.header is None or not like.header
-    names = name_columns(table.header, used_width(text, table, len(like.names) - 1 if by_place else 1))
-    places = match_columns(text.path, names, table.header is not None, like)
+    names = name_columns(table.header, table.width(len(like.names) - 1 if by_place else 1))
+    places = match_columns(table, names, like, options.predicting, notes)
     if like.label not in places and not options.predicting:
-        raise InputError(f"{text.path} lacks the label column {like.label!r}; its columns are {listing(names, 30)}")
-    if by_place:
-        label = f"column {places[like.label] + 1} is" if like.label in places else "none is"
-        notes.append(f"{text.path.name}: columns are taken in the training data's order; {label} the label")
+        raise InputError(f"{table.path} lacks the label column {like.label!r}; its columns are {listing(names, 30)}")
+    used = {places[name] for name in (*like.features, like.label) if name in places}
     numeric = [places[name] for name, kind in like.features.items() if kind == "number"]
     numeric += [places[like.label]] if options.numeric_label and like.label in places else []
-    decimal = options.decimal or sample_decimal(text, table, numeric, like.decimal)
-    as_text = set(places.values()) - set(numeric)
-    columns = parse(text, table, {c: names[c] for c in places.values()}, as_text, decimal, like.missing)
+    decimal = options.decimal or table.decimal(numeric, like.decimal, notes)
+    # What may tell a user which row a prediction belongs to.
+    passed_on = [
+        place
+        for place, name in enumerate(names)
+        if options.predicting and (place not in used or (name in like.features and IDENTIFIER.fullmatch(name)))
+    ]
+    wanted = sorted({*used, *passed_on})
+    columns = parse(table, names, wanted, set(wanted) - set(numeric), decimal, like.missing)
     features: dict[str, np.ndarray | Categories] = {}
     for name, kind in like.features.items():
         column = columns[places[name]]
         features[name] = column.categories() if kind == "category" else column.numbers("correct or empty the cell")
     examples = Examples(FeatureTable(features), None)
-    return labelled(examples, columns[places[like.label]], options) if like.label in places else examples
-
-
-def used_width(text: Delimited, table: RawTable, at_least: int) -> int:
-    """The number of columns, less the nameless and empty ones that a separator at each line's end makes."""
-    width = table.rows[0].fields
-    while width > at_least and not any((table.header or [])[width - 1 :]):
-        if any(text.cells(row)[width - 1] for row in table.rows):
-            break
-        width -= 1
-    return width
-
-
-def sample_decimal(text: Delimited, table: RawTable, columns: list[int], usual: str | None) -> str:
-    rows = table.rows[:: len(table.rows) * len(columns) // SAMPLE_CELLS + 1]
-    sample = ((row.line, text.cells(row)) for row in rows)
-    cells = ((line, cells[column]) for line, cells in sample for column in columns)
-    return find_decimal(text.path, cells, text.separator, usual)
+    if like.label in places:
+        examples = labelled(examples, columns[places[like.label]], options)
+    return Source(like, examples, notes=notes, passed_on={names[at]: columns[at].verbatim() for at in passed_on})
 
 
 def parse(
-    text: Delimited, table: RawTable, names: dict[int, str], as_text: set[int], decimal: str, missing: list[str]
+    table: Table, names: list[str], wanted: Collection[int], as_text: set[int], decimal: str, missing: list[str]
 ) -> dict[int, CellColumn]:
-    """The named columns, by number from 0. Those that pandas cannot take for numbers stay text."""
-    lines = itertools.chain.from_iterable(text.lines[row.start : row.stop] for row in table.rows)
-    columns = range(table.rows[0].fields)
-    gaps = ["", "NA", "NaN", "nan", "?"]
-    cells = pd.read_csv(
-        io.BytesIO("\n".join(itertools.chain(lines, [""])).encode()),
-        sep=text.separator,
-        quoting=text.quoting,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        header=None,
-        names=columns,
-        dtype=dict.fromkeys(as_text, object),
-        keep_default_na=False,
-        na_values={column: [""] if column in as_text else gaps for column in columns},
-        decimal=decimal,
-        low_memory=False,  # or each chunk of rows would get a type of its own
-    )
-    line_numbers = np.array([row.line for row in table.rows])
-    style = CellStyle(text.path, line_numbers, decimal, frozenset(map(canonical, missing)))
-    return {column: CellColumn(name, cells[column], style) for column, name in names.items()}
+    """The wanted columns, by number from 0."""
+    cells = table.cells(wanted, as_text, decimal)
+    style = CellStyle(table.path, table.lines, decimal, frozenset(map(canonical, missing)))
+    return {column: CellColumn(names[column], cells[column], style) for column in wanted}
 
 
 def describe_default_label(names: list[str]) -> str:
@@ -200,9 +164,11 @@ def describe_default_label(names: list[str]) -> str:
 def choose_features(
     columns: dict[int, CellColumn], forced: set[int], standardise: bool | None, notes: list[str]
 ) -> dict[str, np.ndarray | Categories]:
+    """Empties `columns` as it goes, so that no table is held twice."""
     features: dict[str, np.ndarray | Categories] = {}
     left_out: dict[str, list[str]] = {}
-    for place, column in columns.items():
+    for place in list(columns):
+        column = columns.pop(place)
         found = column.categories() if place in forced else read_feature(column, is_first=place == 0)
         # Ids that repeat, such as a user's, are otherwise taken for categories.
         if standardise is False and isinstance(found, Categories) and place not in forced and column.holds_numbers():
@@ -221,15 +187,15 @@ def read_feature(column: CellColumn, is_first: bool) -> np.ndarray | Categories 
     """The column's values, or why it is no feature. Row numbers would leak the label of a sorted file."""
     if is_first and column.counts_the_rows():
         return "identifiers"
-    is_identifier = column.is_named_as_identifier()
+    is_identifier = IDENTIFIER.fullmatch(column.name) is not None
     if column.holds_numbers():
-        if not is_identifier or (column.is_plain_numbers and (column.cells % 1 > 0).any()):
+        if not is_identifier or column.has_plain_fractions():
             numbers = column.numbers(STRAY_MEND)
             return "empty" if np.isnan(numbers).all() else numbers
     elif column.holds_dates():
         return "dates or times (write them as numbers to use them)"
-    filled = int(column.cells.count())
-    if (is_identifier or filled >= FEW_ROWS) and len(column.distinct[1]) > 0.9 * filled:
+    filled = np.count_nonzero(column.distinct.codes != MISSING)
+    if (is_identifier or filled >= FEW_ROWS) and len(column.distinct.texts) > 0.9 * filled:
         return "identifiers" if is_identifier else "text that hardly repeats"
     categories = column.categories()
     return categories if categories.names else "empty"
@@ -243,14 +209,14 @@ def read_silos(column: CellColumn) -> Categories:
     return silos
 
 
-def drop_unlabelled(path: Path, examples: Examples, table: RawTable, notes: list[str]) -> Examples:
+def drop_unlabelled(examples: Examples, table: Table, notes: list[str]) -> Examples:
     unlabelled = np.flatnonzero(examples.unlabelled)
     if len(unlabelled) == len(examples):
-        raise InputError(f"{path}: the label column is empty in every row; fill it in, or set data.label")
+        raise InputError(f"{table.path}: the label column is empty in every row; fill it in, or set data.label")
     if not len(unlabelled):
         return examples
-    lines = listing((table.rows[row].line for row in unlabelled), 5)
-    notes.append(f"{path.name}: rows left out for having no label: {len(unlabelled):,} (line {lines})")
+    lines = listing(table.lines[unlabelled], 5)
+    notes.append(f"{table.path.name}: rows left out for having no label: {len(unlabelled):,} (line {lines})")
     return examples[np.flatnonzero(~examples.unlabelled)]
 
 
@@ -302,26 +268,49 @@ def find_column(path: Path, key: str, wanted: str | int, names: list[str], has_h
     )
 
 
-def match_columns(path: Path, names: list[str], has_header: bool, like: TableLayout) -> dict[str, int]:
-    """Where the training file's columns are in a later file: by name if both have a header, else by place."""
-    if has_header and like.header:
+def match_columns(
+    table: Table, names: list[str], like: TableLayout, predicting: bool, notes: list[str]
+) -> dict[str, int]:
+    """Where the training file's columns are in a later file: by name if both have names, else by place."""
+    apart = {like.label: len(names) - 1} if names[-1] == LABEL_APART else {}
+    names = names[: len(names) - len(apart)]
+    if table.header is not None and (like.header or like.label == LABEL_APART):
         found = positions(like.names, names)
-        if absent := [name for name in like.features if name not in found]:
-            raise InputError(
-                f"{path} lacks the column{'s' * (len(absent) > 1)} {listing(map(repr, absent))} that training "
-                f"used; its columns are {listing(names, 30)}"
-            )
-        return found
-    unlabelled = [name for name in like.names if name != like.label]
-    if len(names) == len(unlabelled):
-        return {name: column for column, name in enumerate(unlabelled)}
-    if len(names) != len(like.names):
+        # pandas' 0, 1, 2, ... are names only beside their likes.
+        if found or (like.header and not is_count(names)):
+            if absent := [name for name in like.features if name not in found]:
+                raise InputError(
+                    f"{table.path} lacks the column{'s' * (len(absent) > 1)} {listing(map(repr, absent))} that "
+                    f"training used; its columns are {listing(names, 30)}"
+                )
+            if like.label == LABEL_APART and not apart:
+                found |= spare_label(table.path, names, set(found.values()), predicting, notes)
+            return found | apart
+    order = unlabelled = [name for name in like.names if name != like.label]
+    if len(names) == len(like.names) and not apart:
+        order = like.names
+        if len(named := positions(list(USUAL_LABELS[:-1]), names)) == 1:
+            (label,) = named.values()
+            order = [*unlabelled[:label], like.label, *unlabelled[label:]]
+    elif len(names) != len(unlabelled):
         raise InputError(
-            f"{path} has {len(names)} columns, but the training data had {len(unlabelled)} and the label; "
+            f"{table.path} has {len(names)} columns, but the training data had {len(unlabelled)} and the label; "
             "give the same columns in the same order"
         )
-    order = like.names
-    if len(named := positions(list(USUAL_LABELS[:-1]), names)) == 1:
-        (label,) = named.values()
-        order = [*unlabelled[:label], like.label, *unlabelled[label:]]
-    return {name: column for column, name in enumerate(order)}
+    found = {name: column for column, name in enumerate(order)} | apart
+    which = f"column {found[like.label] + 1} is" if like.label in found else "none is"
+    notes.append(f"{table.path.name}: columns are taken in the training data's order; {which} the label")
+    return found
+
+
+def spare_label(path: Path, names: list[str], features: set[int], predicting: bool, notes: list[str]) -> dict[str, int]:
+    """The training labels had no column, and so no name. Rows to predict on may well have a spare column without."""
+    spare = [place for place, name in enumerate(names) if place not in features and not IDENTIFIER.fullmatch(name)]
+    if len(spare) > 1 or predicting:
+        spare = [place for place in spare if names[place].lower() in USUAL_LABELS]
+    if len(spare) == 1:
+        notes.append(f"{path.name}: column {names[spare[0]]!r} is the label")
+        return {LABEL_APART: spare[0]}
+    if not predicting:
+        raise InputError(f"{path}: cannot tell which column is the label; call it 'label', or give (features, labels)")
+    return {}

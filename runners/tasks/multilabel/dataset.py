@@ -123,10 +123,17 @@ def _read(options: MultilabelData, seed: int, notes: list[str]) -> tuple[SparseS
         require_memory(size, f"[data]: {rows:,} rows with {labels:,} labels", "lower data.rows or data.labels")
         train, test = generate(rows, max(1, rows // ROWS_A_TEST_ROW), features, labels, seed)
         return train, test, SparseLayout(features=features, labels=labels)
-    whole = read_sparse(options.path, encoding=options.encoding)
+    whole = read_sparse(options.path, encoding=options.encoding, label_count=options.labels)
+    notes += whole.notes
     if options.test_path is not None:
         held_out = read_sparse(options.test_path, like=whole.layout, encoding=options.encoding)
-        first_is_known = bool((whole.features.indices == 0).any())
+        if not held_out.labels.nnz:
+            raise InputError(
+                f"{options.test_path}: no test row has a label, so no metric would be defined. Text has them at the "
+                "start of each line; those of an .npz are in a file beside it, with Y in the name where it has X"
+            )
+        first_is_known = bool(whole.layout.attributes) or bool((whole.features.indices == 0).any())
+        notes += held_out.notes
         notes += describe_misfit(options.test_path.name, held_out.features, held_out.dropped, first_is_known)
         return SparseSplit(whole.features, whole.labels), SparseSplit(held_out.features, held_out.labels), whole.layout
     rows = whole.features.shape[0]

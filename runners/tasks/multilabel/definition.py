@@ -126,7 +126,8 @@ class Multilabel(TaskDefinition):
         if model.shape != (layout.features, layout.labels) or idf.shape != (weighted,):
             raise InputError(f"{run.path}: {MODEL} and {PREPROCESSING} are of different runs")
         new = read_sparse(data, like=layout)
-        notes = describe_misfit(data.name, new.features, new.dropped, first_is_known=model.reads_feature(0))
+        first_is_known = bool(layout.attributes) or model.reads_feature(0)
+        notes = [*new.notes, *describe_misfit(data.name, new.features, new.dropped, first_is_known)]
         names = layout.label_names
         shown = min(top or max(RANKS), len(names))
         if shown * new.features.shape[0] > MOST_PREDICTIONS:
@@ -187,8 +188,8 @@ def label_figures(run: RunFolder, summary: dict[str, Any], metrics: Metrics) -> 
 
     costs = f"trained in {format_seconds(summary['time_s'])}, {format_bytes(summary['bytes_sent'])} sent"
     figures = [TaskFigure(CONVERGENCE_FIGURE, draw_scores, len(FAMILIES), costs)]
-    table = run.read_table(LABELS)
-    if columns := list(table)[2:4]:
+    table = run.read_table(LABELS, without={"label"})
+    if columns := list(table)[1:3]:
         figures.append(
             TaskFigure(SPARSITY_FIGURE, draw_sparsity, len(columns), "a point for each label", logarithmic=True)
         )

@@ -22,9 +22,10 @@ class MultilabelData(Options):
     features: int | None = Field(None, ge=1, le=20_000_000)
     """The generated features; 20,000 if left out."""
     labels: int | None = Field(None, ge=1, le=5_000_000)
-    """The generated labels; 2,000 if left out."""
+    """The generated labels; 2,000 if left out. Of an ARFF file that does not say which of its attributes are labels,
+    how many of the last ones are."""
     path: ExistingPath | None = None
-    """Training rows in the Extreme Classification Repository's or LIBSVM's format, or a SciPy .npz."""
+    """Training rows in the Extreme Classification Repository's or LIBSVM's format, ARFF, or a SciPy .npz."""
     test_path: ExistingPath | None = None
     """Test rows. Without it, a random fifth of the rows of `path`."""
     encoding: Encoding | None = None
@@ -44,7 +45,7 @@ class MultilabelData(Options):
     def _check_one_source(self) -> Self:
         if self.test_path is not None and self.path is None:
             raise ValueError("`test_path` needs `path`, the training rows")
-        for key in ("name", "rows", "features", "labels") if self.path else ():
+        for key in ("name", "rows", "features") if self.path else ():
             if getattr(self, key) is not None:
                 raise ValueError(f"`{key}` is for generated data; remove it, or remove `path`")
         return self

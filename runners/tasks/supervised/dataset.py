@@ -107,14 +107,14 @@ def read(options: LabelledData) -> Source:
         source = KNOWN_SETS[options.name].read(options.path, options.image_size)
     else:
         assert options.path is not None
-        keys = {key: getattr(options, key) for key in (*TABLE_KEYS, "encoding", "image_size", "standardise")}
+        keys = {key: getattr(options, key) for key in (*TABLE_KEYS, "encoding", "image_size", "pixels", "standardise")}
         reading = ReadOptions(**keys, numeric_label=isinstance(options, RegressionData))
         source = read_source(options.path, reading)
         if options.test_path is not None:
             like = ReadOptions(like=source.layout, decimal=options.decimal)
             test = read_source(options.test_path, replace(like, numeric_label=reading.numeric_label))
             source = replace(source, test=test.train, notes=source.notes + test.notes)
-    for key in ("augment", "image_size"):
+    for key in ("augment", "image_size", "pixels"):
         if getattr(options, key) and not isinstance(source.layout, ImageLayout):
             raise InputError(f"data.{key} is for images, and {options.path} holds rows of features; remove it")
     if options.standardise is False and isinstance(source.layout, ImageLayout):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -53,6 +53,14 @@ def on_each_split(**judged: Metric) -> Metrics:
             for name, metric in judged.items()
         },
     )
+
+
+def with_columns(numbered_rows: Iterator[list[Any]], columns: Mapping[str, Sequence[Any]]) -> Iterator[list[Any]]:
+    """They go last, so that the others are in the same places for any file."""
+    header = next(numbered_rows)
+    yield [*header, *(f"{name} (data)" if name in header else name for name in columns)]
+    for row in numbered_rows:
+        yield [*row, *(column[row[0] - 1] for column in columns.values())]
 
 
 class Supervised(ModuleTask):
@@ -160,11 +168,12 @@ class Supervised(ModuleTask):
                 f"{data}: the score of row {row} is not finite; its values lie far outside the training data's"
             )
         names = ["row", *range(1, len(scores) + 1)] if new.names is None else ["file", *new.names]
+        rows = cls._predictions(names, scores, labelling, top)
         metrics = {} if new.labels is None else cls._judge(scores, new.labels)
         if new.labels is not None and None in metrics.values():
             lacking = "negative" if new.labels.any() else "positive"
             new.notes.append(f"{data.name} has no {lacking} row, so not all metrics are defined")
-        return Prediction(cls._predictions(names, scores, labelling, top), metrics, new.notes)
+        return Prediction(with_columns(rows, new.passed_on) if new.passed_on else rows, metrics, new.notes)
 
     @classmethod
     def guides(cls, metric: str, groups: list[list[Curve]]) -> list[Guide]:

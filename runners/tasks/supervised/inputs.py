@@ -21,7 +21,7 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 class Inputs:
-    """Dense rows and images live on the device. Sparse rows stay on the host until a batch needs them."""
+    """Dense rows and images live on the device. Sparse and coded rows stay on the host until a batch needs them."""
 
     def __init__(self, features: Any, preprocessing: Preprocessing, device: torch.device) -> None:
         self.count: int = features.shape[0]

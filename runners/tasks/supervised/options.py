@@ -46,8 +46,8 @@ class LabelledData(Options):
     """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your
     own files. With neither `name` nor `path`, it is digits."""
     path: ExistingPath | None = None
-    """A CSV, TSV, LIBSVM or .npz file, or a folder of images; the format is recognised. With `name`, the
-    folder that holds the set; without it, the set is downloaded once into a cache."""
+    """A CSV, TSV, .xlsx, Parquet, ARFF, LIBSVM or .npz file, or a folder of images; the format is recognised.
+    With `name`, the folder that holds the set; without it, the set is downloaded once into a cache."""
     test_path: ExistingPath | None = None
     """Test rows, in the format of `path`. Without it, the data's own test part or else a stratified split."""
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -75,9 +75,14 @@ class LabelledData(Options):
     """A table's decimal mark, "." or ",". Recognised if left out."""
     encoding: Encoding | None = None
     """That of a text file which is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed if left out."""
+    sheet: str | None = None
+    """The name of a workbook's sheet that holds the table. The first one with any cells if left out."""
     image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
     """The side, in pixels, of the square to which images are scaled and cropped. If left out, arrays and
     known sets keep their size, and image files of differing or large sizes become 64 x 64."""
+    pixels: Literal["bytes", "exact"] | None = None
+    """How images, and arrays of three or four dimensions, are held: rounded to bytes, or with every digit and channel.
+    If left out, as bytes unless those would erase what the values hold."""
     standardise: bool | None = None
     """With false, a table's numbers reach the model as they are, and so do the labels of `regression`. If left out,
     they are standardised unless the model looks them up as ids."""
@@ -120,7 +125,7 @@ class LabelledData(Options):
                 f"{name} is built in and takes no `path`; to read your file, remove `name` and the other keys meant "
                 f"for {name}, or replace the table: --set 'data={{path=\"{self.path}\"}}'"
             )
-        for key in ("test_path", "encoding", *TABLE_KEYS):
+        for key in ("test_path", "encoding", "pixels", *TABLE_KEYS):
             if getattr(self, key) is not None:
                 raise ValueError(
                     f"`{key}` is for your own files, not for {name}; remove it, or give `path` and no `name`"

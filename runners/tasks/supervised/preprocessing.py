@@ -4,7 +4,7 @@ A table's columns become inputs of about unit size, whatever their scales, tails
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, TypeAlias
@@ -17,17 +17,14 @@ from netsim.errors import InputError
 from netsim.limits import require_memory
 from runners.data.examples import MISSING, Categories, FeatureTable, RawFeatures, listing
 from runners.data.formats import read_source
-from runners.data.layout import DataLayout, ReadOptions, Saved
+from runners.data.layout import DataLayout, ImageLayout, ReadOptions, Saved
 from runners.tasks.supervised.labelling import Labelling, Scaling, numbers_of
 
 LINEAR_SPREADS = 4.0
 LEAST_STD = 0.1
 LARGEST_INPUT = 10.0
 MAX_LEVELS = 100
-MAX_DENSE_BYTES = 10**9
-
-Entries = tuple[int | np.ndarray, float | np.ndarray]
-"""One value for each row, and the input, among its column's own, at which it goes."""
+MAX_DENSE_BYTES = 2 * 10**7
 
 
 class NumberEncoding(Saved):
@@ -74,11 +71,11 @@ class NumberEncoding(Saved):
             squashed: np.ndarray = np.arcsinh(np.nan_to_num((values - self.median) / self.scale))
         return squashed
 
-    def entries(self, values: np.ndarray | Categories) -> Iterator[Entries]:
+    def encode(self, values: np.ndarray | Categories) -> Iterator[np.ndarray]:
         assert isinstance(values, np.ndarray)
-        yield 0, ((self.squash(values) - self.mean) / self.std).clip(-LARGEST_INPUT, LARGEST_INPUT)
+        yield ((self.squash(values) - self.mean) / self.std).clip(-LARGEST_INPUT, LARGEST_INPUT)
         if self.flags_gaps:
-            yield 1, np.isnan(values)
+            yield np.isnan(values)
 
 
 class RawEncoding(Saved):
@@ -86,14 +83,14 @@ class RawEncoding(Saved):
     name: str
     width: ClassVar[int] = 1
 
-    def entries(self, values: np.ndarray | Categories) -> Iterator[Entries]:
+    def encode(self, values: np.ndarray | Categories) -> Iterator[np.ndarray]:
         assert isinstance(values, np.ndarray)
         if not (fits := np.abs(values) <= np.finfo(np.float32).max).all():
             raise InputError(
                 f"column {self.name!r} has values that are missing or beyond float32 ({np.count_nonzero(~fits):,}), "
                 "and its numbers reach the model as they are; fill them in, or let data.standardise do so"
             )
-        yield 0, values
+        yield values
 
 
 class CategoryEncoding(Saved):
@@ -114,12 +111,13 @@ class CategoryEncoding(Saved):
     def width(self) -> int:
         return len(self.levels) + 2
 
-    def entries(self, values: np.ndarray | Categories) -> Iterator[Entries]:
+    def encode(self, values: np.ndarray | Categories) -> Iterator[np.ndarray]:
+        """For each row, which of the column's inputs is 1."""
         assert isinstance(values, Categories)
         rare = len(self.levels)
         position = {level: place for place, level in enumerate(self.levels)}
         places = np.array([*(position.get(name, rare) for name in values.names), rare])
-        yield np.where(values.codes == MISSING, rare + 1, places[values.codes]), 1.0
+        yield np.where(values.codes == MISSING, rare + 1, places[values.codes])
 
 
 ColumnEncoding = NumberEncoding | RawEncoding | CategoryEncoding
@@ -156,31 +154,54 @@ def describe_strange_levels(table: FeatureTable, encodings: Sequence[ColumnEncod
     return notes
 
 
-def encode_table(table: FeatureTable, encodings: Sequence[ColumnEncoding]) -> "np.ndarray | csr_matrix":
-    """float32 rows x inputs: dense, unless that would be both large and mostly the zeros of categories."""
-    rows, inputs = table.shape[0], sum(encoding.width for encoding in encodings)
-    per_row = sum(1 if encoding.kind == "category" else encoding.width for encoding in encodings)
-    stays_sparse = 4 * rows * inputs > MAX_DENSE_BYTES and inputs > 4 * per_row
-    size = 4 * rows * (3 * per_row if stays_sparse else per_row + inputs)
-    require_memory(size, f"[data]: {rows:,} rows of {inputs:,} inputs", "use fewer rows or columns")
-    places = np.empty((per_row, rows), dtype=np.int32)
-    values = np.empty((per_row, rows), dtype=np.float32)
-    entry, start = 0, 0
+@dataclass(frozen=True)
+class CodedRows:
+    """Rows of inputs in which each category is still a code. Like a sparse matrix, it has `toarray` for a batch."""
+
+    numbers: np.ndarray
+    number_inputs: np.ndarray
+    """The input that each column of `numbers` is."""
+    codes: np.ndarray
+    first_inputs: np.ndarray
+    """For each column of `codes`, the input that its code 0 turns on."""
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.codes), self.width
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
+
+    def toarray(self) -> np.ndarray:
+        inputs = np.zeros(self.shape, np.float32)
+        inputs[:, self.number_inputs] = self.numbers
+        inputs[np.arange(len(inputs))[:, None], self.first_inputs + self.codes] = 1
+        return inputs
+
+
+def encode_table(table: FeatureTable, encodings: Sequence[ColumnEncoding]) -> np.ndarray | CodedRows:
+    """float32 rows x inputs. Only in a small table are the categories spelt out beforehand."""
+    rows, widths = table.shape[0], [encoding.width for encoding in encodings]
+    is_category = np.array([encoding.kind == "category" for encoding in encodings])
+    number_inputs = np.flatnonzero(np.repeat(~is_category, widths))
+    first_inputs = np.cumsum([0, *widths[:-1]])[is_category]
+    size = rows * (4 * len(number_inputs) + len(first_inputs))
+    require_memory(size, f"[data]: {rows:,} rows of {len(encodings):,} columns", "use fewer rows or columns")
+    numbers = np.empty((rows, len(number_inputs)), np.float32)
+    codes = np.empty((rows, len(first_inputs)), np.min_scalar_type(MAX_LEVELS + 1))
+    free_numbers, free_codes = iter(numbers.T), iter(codes.T)
     for encoding in encodings:
-        for place, value in encoding.entries(table.columns[encoding.name]):
-            places[entry], values[entry] = start + place, value
-            entry += 1
-        start += encoding.width
-    if per_row == inputs:
-        return np.ascontiguousarray(values.T)
-    from scipy.sparse import csr_matrix
-
-    matrix = csr_matrix((values.T.ravel(), places.T.ravel(), np.arange(rows + 1) * per_row), (rows, inputs))
-    return matrix if stays_sparse else matrix.toarray()
+        for values in encoding.encode(table.columns[encoding.name]):
+            next(free_codes if encoding.kind == "category" else free_numbers)[:] = values
+    if not is_category.any():
+        return numbers
+    coded = CodedRows(numbers, number_inputs, codes, first_inputs, sum(widths))
+    return coded if 4 * rows * coded.width > MAX_DENSE_BYTES else coded.toarray()
 
 
-Features: TypeAlias = "np.ndarray | csr_matrix"
-"""Finished float32 rows x inputs, dense or CSR; or raw images, as uint8 N x C x H x W."""
+Features: TypeAlias = "np.ndarray | CodedRows | csr_matrix"
+"""Finished float32 inputs, a row for each example; or raw images, as uint8 N x C x H x W."""
 
 
 class Preprocessing(Saved):
@@ -201,13 +222,15 @@ class Preprocessing(Saved):
         made = partial(cls, layout=layout, labelling=labelling, standardised=standardise)
         if isinstance(train, FeatureTable):
             columns = fit_columns(train, standardise)
-            return made(input_shape=(sum(column.width for column in columns),), columns=columns)
+            shape = layout.shape if isinstance(layout, ImageLayout) else (sum(column.width for column in columns),)
+            return made(input_shape=shape, columns=columns)
         mean, std = channel_statistics(train) if isinstance(train, np.ndarray) else (None, None)
         return made(input_shape=train.shape[1:], channel_mean=mean, channel_std=std)
 
     def apply(self, raw: RawFeatures) -> Features:
         if isinstance(raw, FeatureTable):
-            return encode_table(raw, self.columns)
+            inputs = encode_table(raw, self.columns)
+            return inputs.reshape(-1, *self.input_shape) if isinstance(inputs, np.ndarray) else inputs
         return raw if isinstance(raw, np.ndarray) or not self.standardised else tame(raw)
 
 
@@ -238,6 +261,7 @@ class NewRows:
     names: list[str] | None
     """Of an image folder, each row's file."""
     notes: list[str]
+    passed_on: dict[str, list[str] | list[int]]
 
 
 def read_for_prediction(path: Path, preprocessing: Preprocessing) -> NewRows:
@@ -259,4 +283,4 @@ def read_for_prediction(path: Path, preprocessing: Preprocessing) -> NewRows:
     if isinstance(rows.features, FeatureTable):
         notes += describe_strange_levels(rows.features, preprocessing.columns)
     names = None if rows.file_names is None else rows.file_names.tolist()
-    return NewRows(preprocessing.apply(rows.features), labels, names, notes)
+    return NewRows(preprocessing.apply(rows.features), labels, names, notes, source.passed_on)

@@ -107,3 +107,44 @@ def test_wide_libsvm_stays_sparse_and_keeps_the_training_columns(load, write, tm
 def test_multi_label_rows_are_refused(load, write):
     with pytest.raises(InputError, match="row 2 has 2 labels"):
         load(path=write("1 1:1\n1,2 1:1\n"))
+
+
+def sensors(kind):
+    x = np.random.default_rng(0).normal(size=(200, 10, 3))
+    if kind == "offset":
+        x[:, :, 2] += 100_000
+    elif kind == "tiny fractions":
+        x = np.abs(x) * [1e-4, 1e-4, 0.1]
+    elif kind == "sentinels":
+        x[::20, 3] = -9999
+    elif kind == "a rare switch":
+        x[:, :, 0], x[:, :, 1:] = x[:, :, 0] > 1.5, x[:, :, 1:] * 5000
+    return x, np.arange(200) % 4 == 0
+
+
+@pytest.mark.parametrize("kind", ["offset", "tiny fractions", "sentinels", "a rare switch"])
+def test_sensors_that_bytes_would_erase_give_the_inputs_of_their_flattened_rows(load, save, kind):
+    x, y = sensors(kind)
+    kept, flat = load(path=save(x=x, y=y)), load(path=save(x=x.reshape(200, -1), y=y))
+    assert kept.preprocessing.input_shape == (1, 10, 3)
+    assert np.array_equal(kept.train.features.reshape(150, -1), flat.train.features)
+    assert any("data.pixels" in note for note in kept.notes)
+    new = (read_for_prediction(save(x=x[:1]), each.preprocessing).features for each in (kept, flat))
+    assert np.array_equal(*map(np.ravel, new))
+
+
+def test_the_key_decides_between_bytes_and_every_digit_and_channel(load, save):
+    x, y = sensors("offset")
+    assert load(path=save(x=x, y=y), pixels="bytes").train.features.dtype == np.uint8
+    assert load(path=save(x=sensors("plain")[0], y=y)).train.features.dtype == np.uint8
+    bands = save(x=np.concatenate([IMAGES, IMAGES[:, :1]], axis=1), y=Y)
+    assert any("fourth channel" in note for note in load(path=bands).notes)
+    inputs = load(path=bands, pixels="exact", image_size=4).train.features
+    assert inputs.shape[1:] == (4, 4, 4)
+    assert np.array_equal(inputs[:, 3], inputs[:, 0])
+
+
+@pytest.mark.parametrize(("white", "later", "right"), [(1, 1.01, 255), (255, 1.0, 1), (1, 200.0, 200)])
+def test_later_floats_keep_the_scale_of_training(load, save, white, later, right):
+    preprocessing = load(path=save(x=IMAGES / 255 * white, y=Y)).preprocessing
+    assert (read_for_prediction(save(x=np.full((1, 3, 6, 5), later)), preprocessing).features == right).all()

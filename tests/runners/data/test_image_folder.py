@@ -1,3 +1,6 @@
+from functools import partial
+
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -80,3 +83,95 @@ def test_a_folder_without_images_or_classes_is_named(load, paint, write, tmp_pat
         load(path=tmp_path)
     with pytest.raises(InputError, match="a subfolder for each class"):
         load(path=paint("flat/1.png"))
+
+
+BYTES = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), dtype=np.uint8)
+GREY = BYTES[..., 0]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def save_images(images, suffix="tif", name="set"):
+        for number, pixels in enumerate(images):
+            (file := tmp_path / name / "ab"[number >= 8] / f"{number:02}.{suffix}").parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            colours = {"photometric": "rgb"} if pixels.ndim == 3 else {}
+            encode = imagecodecs.png_encode if suffix == "png" else partial(imagecodecs.tiff_encode, **colours)
+            file.write_bytes(encode(np.ascontiguousarray(pixels)))
+        return tmp_path / name
+
+    return save_images
+
+
+DEPTHS = {
+    "fractions": lambda x: (x / 255).astype(np.float32),
+    "doubles": lambda x: x / 255,
+    "floats to 255": lambda x: x.astype(np.float32),
+    "16 bits": lambda x: x.astype(np.uint16) * 257,
+    "mixed": lambda x: [*x[:4], *(x[4:8] / 255).astype(np.float32), *x[8:].astype(np.uint16) * 257],
+}
+
+
+@pytest.mark.parametrize("pixels", [GREY, BYTES])
+@pytest.mark.parametrize("depth", DEPTHS)
+def test_deep_copies_of_bytes_are_those_bytes(load, folder, depth, pixels):
+    deep, plain = folder(DEPTHS[depth](pixels)), folder(pixels, name="plain")
+    dataset = load(path=deep, test_path=plain)
+    assert np.array_equal(dataset.test.features, pixels.reshape(12, 8, 8, -1).transpose(0, 3, 1, 2))
+    for trained in dataset, load(path=plain):
+        assert np.array_equal(read_for_prediction(deep, trained.preprocessing).features, dataset.test.features)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "suffix"),
+    [
+        (GREY.astype(np.uint16) + 30_000, "tif"),
+        (GREY.astype(np.uint16), "png"),
+        (BYTES.astype(np.uint16) * 2, "png"),
+        (BYTES.astype(np.uint16) * 2, "tif"),
+        (GREY.astype(np.int16) * 8 - 1000, "tif"),
+        (GREY.view(np.int8), "tif"),
+        (GREY.astype(np.uint32) << 24, "tif"),
+        (GREY * np.float32(1e-6), "tif"),
+        (GREY * 40.0 - 3, "tif"),
+    ],
+)
+def test_pixels_that_bytes_cannot_hold_give_the_inputs_of_a_table_of_them(load, folder, tmp_path, pixels, suffix):
+    rows = pixels.reshape(12, 8, 8, -1).transpose(0, 3, 1, 2).reshape(12, -1)
+    np.savez(tmp_path / "rows.npz", x=rows, y=np.arange(12) >= 8)
+    images, table = load(path=folder(pixels, suffix)), load(path=tmp_path / "rows.npz")
+    assert np.array_equal(images.train.features.reshape(9, -1), table.train.features)
+    assert np.array_equal(images.test.features.reshape(3, -1), table.test.features)
+
+
+def test_deep_pixels_that_fit_nothing_are_named(load, folder):
+    preprocessing = load(path=folder(GREY)).preprocessing
+    with pytest.raises(InputError, match=r"00.tif has pixels from -\d+ to .* unlike the training images"):
+        read_for_prediction(folder(GREY - 1000.0, name="signed"), preprocessing)
+    with pytest.raises(InputError, match=r"00\.tif has NaN"):
+        load(path=folder(GREY * np.nan, name="void"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_deep_image_is_turned_as_its_bytes_are(load, folder, orientation):
+    root, exif = folder(GREY), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(GREY[0]).save(root / "a/00.tif", exif=exif)
+    Image.fromarray(GREY[0] / np.float32(255)).save(root / "a/01.tif", exif=exif)
+    first, second = load(path=root, test_path=root).test.features[:2]
+    assert np.array_equal(first, second)
+
+
+def test_photos_with_damaged_exif_are_read_or_counted(load, paint):
+    root, exif = paint("s/a/1.png", "s/a/2.png", "s/b/1.png"), Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0, 0x0128: 2})
+    whole = exif.tobytes()
+    for place in range(6, len(whole)):
+        for byte in 2, 7, 255:
+            damaged = whole[:place] + bytes([byte]) + whole[place + 1 :]
+            Image.new("RGB", (8, 8)).save(root / f"b/{place}-{byte}.jpg", exif=damaged)
+    dataset = load(path=root, test_path=root)
+    skipped = len(list(root.glob("*/*"))) - len(dataset.test.labels)
+    assert skipped <= 2  # which Pillow does not open at all
+    assert any(f"broken images skipped: {skipped} " in note for note in dataset.notes) == bool(skipped)

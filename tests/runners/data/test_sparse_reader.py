@@ -14,6 +14,8 @@ from runners.data import sparse_text
 from runners.data.sparse_formats import read_sparse
 from runners.data.sparse_rows import SparseLayout
 from runners.data.sparse_text import looks_like_sparse_text
+from runners.tasks.multilabel.dataset import load_dataset
+from runners.tasks.multilabel.options import MultilabelData
 
 CLEAN = "3 4 3\n0,2 0:1 3:0.5\n 1:-2\n1 2:1e-2\n"
 FEATURES = np.array([[1, 0, 0, 0.5], [0, -2, 0, 0], [0, 0, 0.01, 0]], np.float32)
@@ -194,3 +196,17 @@ def test_bad_npz_files_are_refused(tmp_path):
     sparse.save_npz(path, sparse.coo_matrix((10**12, 2)))
     with pytest.raises(InputError, match="claims 1,000,000,000,000 rows"):
         read_sparse(path)
+
+
+@pytest.mark.parametrize("name", ["{}t.npz", "train{}.npz", "{}test_eurlex.npz", "eurlex_{}.npz"])
+def test_any_x_of_a_name_may_stand_for_y(tmp_path, name):
+    sparse.save_npz(tmp_path / name.format("X"), sparse.csr_matrix(FEATURES))
+    sparse.save_npz(tmp_path / name.format("Y"), sparse.csr_matrix(LABELS))
+    assert read_sparse(tmp_path / name.format("X")).labels.toarray().tolist() == LABELS
+
+
+def test_test_rows_without_labels_stop_a_run_before_it_trains(tmp_path):
+    for name, matrix in {"X": FEATURES, "Y": LABELS, "test": FEATURES}.items():
+        sparse.save_npz(tmp_path / f"{name}.npz", sparse.csr_matrix(matrix))
+    with pytest.raises(InputError, match=r"test\.npz: no test row has a label"):
+        load_dataset(MultilabelData(path=tmp_path / "X.npz", test_path=tmp_path / "test.npz"), seed=0)

@@ -262,3 +262,36 @@ def test_damage_never_ends_in_a_traceback(load, write, edits):
 def test_columns_joined_by_a_comma_are_shown_as_a_list(write):
     with pytest.raises(InputError, match=r'data\.ignore=\["age", "city"\]'):
         read_source(write(PLAIN), ReadOptions(ignore=["age,city"]))
+
+
+def test_numbers_that_differ_only_in_their_spelling_draw_a_note(read):
+    notes = read("version,y\n2.1,1.1\n2.10,1.10\n3,2\n", categorical=["version"])[2]
+    assert "such as '1.1' and '1.10', are one class" in notes
+    assert "such as '2.1' and '2.10', are one category" in notes
+    assert "differ only" not in read(PLAIN)[2]
+
+
+@pytest.mark.parametrize(
+    ("training", "later", "right", "doubted"),
+    [
+        ("a;y\n2,5;0\n1.000;1\n", "a;y\n1.000;0\n", 1000, True),
+        ("a;y\n2,5;0\n1.000;1\n", "a,y\n1.250,0\n", 1.25, True),
+        ("a;y\n2;0\n3;1\n", "a;y\n1,250;0\n", 1250, True),
+        ("a,y\n2.5,0\n3,1\n", "a;y\n1.000;0\n2,5;0\n", 1000, False),
+    ],
+)
+def test_a_later_file_shows_its_own_decimal_mark_or_draws_a_note(write, training, later, right, doubted):
+    layout = read_source(write(training), ReadOptions()).layout
+    source = read_source(write(later), ReadOptions(like=layout))
+    assert source.train.features.columns["a"][0] == right
+    assert any("fraction or thousands" in note for note in source.notes) == doubted
+
+
+def test_a_column_keeps_its_spelling_and_kind_from_one_chunk_to_the_next(read, monkeypatch):
+    rows = [f"{n * n % 7},{n % 2 or '00'},{'' if n < 8 else 'ab'[n % 2]},{n % 2}" for n in range(30)]
+    text = "\n".join(["a,b,c,y", *rows, *["0.5,many,a,1"] * 4])
+    whole = read(text)
+    monkeypatch.setattr("runners.data.tables.columns.CHUNK_CELLS", 1)
+    monkeypatch.setattr("runners.data.tables.columns.LEAST_CHUNK_ROWS", 4)
+    assert read(text) == whole
+    assert [column[2] for column in whole[0].values()] == [4, "0", None]

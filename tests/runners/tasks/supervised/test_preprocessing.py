@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse import issparse
 from sklearn.datasets import load_digits
 
 from netsim.errors import InputError
 from runners.data.examples import Categories, FeatureTable
 from runners.tasks.supervised import preprocessing
+from runners.tasks.supervised.inputs import CPU, Inputs
 from runners.tasks.supervised.preprocessing import Preprocessing, encode_table, fit_columns, read_for_prediction
 
 TRAIN = "id,size,colour,y\n1,1.5,red,0\n2,,blue,1\n3,4,red,0\n4,9,blue,0\n5,2,pink,0\n"
@@ -56,7 +56,7 @@ def test_many_categories_take_a_bounded_number_of_inputs(monkeypatch):
     assert (dense.sum(axis=1) == 1).all()
     assert dense[:, 0].sum() == 7
     monkeypatch.setattr(preprocessing, "MAX_DENSE_BYTES", 1000)
-    assert issparse(encoded(column))
+    assert encoded(column).codes.nbytes == 1005
     assert np.array_equal(encoded(column).toarray(), dense)
 
 
@@ -125,3 +125,13 @@ def test_a_model_of_digits_takes_tables_and_arrays(load, tmp_path):
     for new in found:
         assert np.array_equal(new.features, found[0].features)
         assert np.array_equal(new.labels, y >= 5)
+
+
+def test_a_batch_of_coded_rows_is_that_of_the_dense_table(load, write, monkeypatch):
+    path = write("colour,size,shop,age,y\n" + "red,1.5,a,3,0\nblue,,b,4,1\n,4,a,5,0\npink,9,c,9,0\n" * 5)
+    dense, rows = load(path=path).train.features, np.array([7, 0, 7, 3, 12])
+    monkeypatch.setattr(preprocessing, "MAX_DENSE_BYTES", 0)
+    coded = load(path=path)
+    batch = Inputs(coded.train.features, coded.preprocessing, CPU).take(rows)
+    assert coded.train.features.codes.shape == (15, 2)
+    assert np.array_equal(batch.numpy(), dense[rows])
