@@ -20,6 +20,7 @@ from algorithms.low_communication.fedavg import FedAvg
 from algorithms.low_communication.noloco import NoLoCo
 from algorithms.low_communication.streaming_diloco import StreamingDiLoCo
 from algorithms.ppdsparse.method import DiSMEC, PPDSparse
+from algorithms.trees.method import FastXML, PfastreXML
 from netsim.options import by_name
 
 ALGORITHMS: dict[str, type[Algorithm]] = by_name(
@@ -45,6 +46,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = by_name(
     FedAvg,
     PPDSparse,
     DiSMEC,
+    FastXML,
+    PfastreXML,
     Consensus,
     PushSum,
 )

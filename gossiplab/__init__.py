@@ -28,10 +28,13 @@ from runners.tasks.datasets.torch_task import TorchTask
 
 if TYPE_CHECKING:
     from algorithms.ppdsparse.estimator import PPDSparseClassifier
+    from algorithms.trees.estimators import FastXMLClassifier, PfastreXMLClassifier
     from netsim.topologies.mixing import Mixing
 
 # These bring SciPy, Numba or scikit-learn, which cost seconds.
 _IMPORTED_ON_FIRST_USE = {
+    "FastXMLClassifier": "algorithms.trees.estimators",
+    "PfastreXMLClassifier": "algorithms.trees.estimators",
     "Mixing": "netsim.topologies.mixing",
     "PPDSparseClassifier": "algorithms.ppdsparse.estimator",
 }
@@ -44,10 +47,12 @@ __all__ = [
     "Descent",
     "DifferentiableTask",
     "ExistingPath",
+    "FastXMLClassifier",
     "InputError",
     "Mixing",
     "PPDSparseClassifier",
     "Pending",
+    "PfastreXMLClassifier",
     "Run",
     "State",
     "Task",

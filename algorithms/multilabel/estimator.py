@@ -69,8 +69,8 @@ class LabelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not self._multilabel:
             return self.predict_top_k(X, 1)[0][:, 0]
         rows, step = self._rows(X), max(1, SCORES_AT_ONCE // len(self.classes_))
-        chunks = (self._model.scores(rows[start : start + step]) for start in range(0, rows.shape[0], step))
-        predicted = vstack([csr_matrix(scores > self._threshold, dtype=int) for scores in chunks], format="csr")
+        chunks = (self._accepted(rows[start : start + step]) for start in range(0, rows.shape[0], step))
+        predicted = vstack([csr_matrix(accepted, dtype=int) for accepted in chunks], format="csr")
         return predicted if self._sparse_output else predicted.toarray()
 
     def __sklearn_tags__(self) -> Any:
@@ -78,6 +78,9 @@ class LabelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _accepted(self, rows: csr_matrix) -> NDArray[np.bool_]:
+        return self._model.scores(rows) > self._threshold
 
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self)

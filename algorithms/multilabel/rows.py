@@ -23,6 +23,16 @@ def as_rows(features: Any) -> csr_matrix:
     return rows
 
 
+def unit_rows(features: csr_matrix) -> csr_matrix:
+    """Rows of Euclidean length 1. An empty row stays empty."""
+    scaled = csr_matrix(features, dtype=np.float32, copy=True)
+    scaled.eliminate_zeros()
+    lengths = np.diff(scaled.indptr)
+    squares = np.add.reduceat(np.square(scaled.data, dtype=np.float64), scaled.indptr[:-1][lengths > 0])
+    scaled.data /= np.repeat(np.sqrt(squares), lengths[lengths > 0])
+    return scaled
+
+
 def kernel_arrays(matrix: csr_matrix) -> Arrays:
     """Unsigned indices spare Numba a test for negative ones at each access."""
     indices = matrix.indices.astype(np.int32, copy=False).view(np.uint32)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from algorithms.multilabel.rows import unit_rows as unit_rows
 from netsim.errors import InputError
 from netsim.limits import require_memory
 from netsim.options import Options
@@ -130,13 +131,3 @@ def tfidf(counts: csr_matrix, idf: NDArray[np.float32]) -> csr_matrix:
         )
     weighted.data = (1 + np.log(weighted.data)) * idf[weighted.indices]
     return unit_rows(weighted)
-
-
-def unit_rows(features: csr_matrix) -> csr_matrix:
-    """Rows of Euclidean length 1. An empty row stays empty."""
-    scaled = csr_matrix(features, dtype=np.float32, copy=True)
-    scaled.eliminate_zeros()
-    lengths = np.diff(scaled.indptr)
-    squares = np.add.reduceat(np.square(scaled.data, dtype=np.float64), scaled.indptr[:-1][lengths > 0])
-    scaled.data /= np.repeat(np.sqrt(squares), lengths[lengths > 0])
-    return scaled

@@ -39,6 +39,7 @@ BY_TASK = {
 # So that the checkpoint of step 4 lies within a round, and one holds an all-reduce that is under way.
 OPTIONS = dict.fromkeys(["diloco", "noloco", "fedavg"], ("algorithm.period=3",))
 OPTIONS["streaming-diloco"] = "algorithm.period=3", "algorithm.delay=2", "algorithm.fragments=3"
+OPTIONS |= dict.fromkeys(["fastxml", "pfastrexml"], ("algorithm.trees=4", "algorithm.c=10"))
 SWEEP = """steps = 6
 eval_every = 2
 [topology]
@@ -184,6 +185,9 @@ def recipes():
         "runs/text": partial(finished_run, write_text, ".txt", *GRADIENTS, *SHORT, "task=language", *transformer),
         "runs/labels": partial(
             finished_run, partial(write_sparse, labels=5), ".txt", *multilabel, "data.transform=tfidf"
+        ),
+        "runs/forest": partial(
+            finished_run, partial(write_sparse, labels=5), ".txt", *multilabel, "algorithm={name='pfastrexml', trees=3}"
         ),
         "checkpoints/compressed": partial(stopped_run, *vector, "compression.kind=quantisation"),
         "checkpoints/faults": partial(stopped_run, *vector, "faults.nodes_down=[{node=1, at=2}]"),

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms.multilabel.base import LabelModel, MultilabelMethod, Trained
+from algorithms.multilabel.propensities import inverse_propensities
 from algorithms.tasks import Task
 from netsim.errors import InputError
 from netsim.payloads import Array
@@ -26,7 +27,7 @@ from runners.storage.results import (
 )
 from runners.storage.saving import csv_text
 from runners.tasks.base import Evaluation, Prediction, TaskDefinition, TaskFigure, TaskSettings
-from runners.tasks.multilabel.metrics import RANKS, inverse_propensities, ranking_metrics
+from runners.tasks.multilabel.metrics import RANKS, ranking_metrics
 from runners.tasks.multilabel.options import MultilabelData
 
 MOST_PREDICTIONS = 500_000_000

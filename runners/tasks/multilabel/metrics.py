@@ -28,12 +28,6 @@ def ndcg_at(top: np.ndarray, truth: csr_matrix, k: int) -> float:
     return float(np.mean((found * discounts[: found.shape[1]]).sum(axis=1) / ideal))
 
 
-def inverse_propensities(train: csr_matrix, labels: int, a: float = 0.55, b: float = 1.5) -> NDArray[np.float64]:
-    """Jain, Prabhu and Varma's weight for each of `labels`, which may be more than training has."""
-    positives = np.bincount(train.indices, minlength=labels)
-    return np.asarray(1 + (np.log(train.shape[0]) - 1) * ((b + 1) / (positives + b)) ** a)
-
-
 def psp_at(top: np.ndarray, truth: csr_matrix, k: int, weights: NDArray[np.float64]) -> float:
     """The weight of the hits in the top k, over the most that any ranking could reach, both summed over rows."""
     reached = (hits(top, truth, k) * weights[top[:, :k]]).sum()

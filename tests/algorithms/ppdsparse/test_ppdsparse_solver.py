@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.svm import LinearSVC
 
+from algorithms.multilabel.propensities import inverse_propensities
 from algorithms.ppdsparse import solver
 from algorithms.ppdsparse.dismec import DiSMECProblem
 from algorithms.ppdsparse.problem import assemble_model
@@ -267,7 +268,7 @@ def test_settings_import_nothing_heavy():
 def test_reference_precision_ndcg_and_psp(shared, name, expected):
     features, labels, test, truth = read_reference(shared, name)
     top, _ = train(PPDSparseProblem(features, labels, PPDSparseSettings(), 0))[0].top_k(test, 5)
-    weights = metrics.inverse_propensities(labels, truth.shape[1])
+    weights = inverse_propensities(labels, truth.shape[1])
     measured = [
         [metrics.precision_at(top, truth, k), metrics.ndcg_at(top, truth, k), metrics.psp_at(top, truth, k, weights)]
         for k in (1, 3, 5)

@@ -1,0 +1,1 @@
+"""FastXML and PfastreXML: forests of linear splits that rank labels."""
