@@ -5,7 +5,8 @@ state and leaves the old one unchanged.
 """
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from algorithms.annotations import Mixing
 from netsim import Communicator, InputError
@@ -13,12 +14,23 @@ from netsim.faults import Fault
 from netsim.options import Choice
 
 Direction: TypeAlias = Literal["min", "max"]
+Collective: TypeAlias = Literal["gossip", "all_reduce"]
 FALLING_WORDS = {"loss", "error", "err", "mse", "rmse", "mae", "perplexity", "distance", "norm", "gap", "residual"}
 
 
 def usual_direction(metric: str) -> Direction:
     """A metric that nobody declares goes by its name, as in Keras."""
     return "min" if FALLING_WORDS & set(metric.lower().split("_")) else "max"
+
+
+class Sizes(NamedTuple):
+    """What a plan knows of a model's messages."""
+
+    parameters: int
+    whole_bytes: int
+    sent: Callable[[int], int]
+    """The bytes for so many values, after compression."""
+    task: Callable[[], Any]
 
 
 class Algorithm(Choice):
@@ -31,7 +43,9 @@ class Algorithm(Choice):
     tolerates: ClassVar[set[Fault]] = set()
     """The faults under which it is meant to run. A scenario that asks for any other is refused."""
     default_compression: ClassVar[str | None] = "none"
-    """The kind of [compression] on its gossip unless the scenario names one. None if it does not call `gossip`."""
+    """The kind of [compression] unless the scenario names one. None if there is nothing to compress."""
+    compresses: ClassVar[set[Collective]] = {"gossip"}
+    """What [compression] acts on, whether called or started. An all-reduce should sum changes, and not models."""
     asynchronous: ClassVar[bool] = False
     """Whether it uses `poll` or `recv_any`, or leaves messages for later steps. Its nodes then run freely."""
     metric_directions: ClassVar[dict[str, Direction]] = {}
@@ -74,10 +88,12 @@ class Algorithm(Choice):
     def check(self, mixing: Mixing) -> None:
         """Raises InputError, before the run, for a graph on which it would go wrong."""
 
-    def check_compression(self) -> None:
+    def check_compression(self, kind: str) -> None:
         """Raises InputError where, with these options, a [compression] would do nothing or harm."""
         if self.default_compression is None:
-            raise InputError(f"[compression] acts on gossip, and {self.name} has none; remove that table")
+            raise InputError(
+                f"[compression] acts on gossip and on sums of changes, and {self.name} has none; remove that table"
+            )
 
     def for_steps(self, steps: int) -> Self:
         """The same algorithm, with the defaults that depend on the length of the run filled in."""
@@ -94,3 +110,7 @@ class Algorithm(Choice):
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float | None:
         """What all nodes together send in one communication round. By default, one model along each edge."""
         return mixing.messages_per_round * model_bytes
+
+    def planned_bytes(self, mixing: Mixing, sizes: Sizes) -> float | None:
+        """`bytes_per_round` under the run's compression."""
+        return self.bytes_per_round(mixing, sizes.sent(sizes.parameters))

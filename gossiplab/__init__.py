@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gossiplab import _shadowed  # noqa: F401
 
 # isort: split
+from algorithms.compression import Compressor
 from algorithms.consensus import Averaging
 from algorithms.descent import Descent, State
 from algorithms.tasks import BinaryTask, DifferentiableTask, Task
@@ -43,6 +44,7 @@ __all__ = [
     "Averaging",
     "BinaryTask",
     "Communicator",
+    "Compressor",
     "DeadlockError",
     "Descent",
     "DifferentiableTask",

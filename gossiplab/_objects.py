@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from algorithms.base import Algorithm
+from algorithms.compression import Compressor
 from gossiplab._references import name_algorithm, name_model, name_object
 from netsim.errors import InputError
 from netsim.limits import MAX_MATRIX_NODES
@@ -73,8 +74,9 @@ class Translator:
             return self._plain(key, value)
         if isinstance(value, str):
             return {MENUS[dotted].selector if dotted in MENUS else {"network": "preset"}.get(dotted, "name"): value}
-        if isinstance(value, Algorithm):
-            return {"name": name_algorithm(type(value))} | value.model_dump(mode="json", exclude_unset=True)
+        if isinstance(value, Algorithm | Compressor):
+            selector = "name" if isinstance(value, Algorithm) else "kind"
+            return {selector: name_algorithm(type(value))} | value.model_dump(mode="json", exclude_unset=True)
         if not isinstance(value, Mapping):
             value = _table_for(dotted, value)
         return {str(inner): self._plain((*key, inner), item) for inner, item in value.items()}
@@ -113,7 +115,7 @@ class Translator:
             return str(self._keep("pairs", ".csv", value.to_csv().encode()))
         if key == ("topology", "path"):
             return str(self._keep("matrix", ".npy", _written(lambda file: np.save(file, _as_matrix(value)))))
-        if key == ("algorithm", "name") and isinstance(value, type):
+        if key in (("algorithm", "name"), ("compression", "kind")) and isinstance(value, type):
             return name_algorithm(value)
         if key == ("model", "name") and callable(value):
             return name_model(value)
@@ -170,7 +172,7 @@ def _table_for(name: str, thing: Any) -> dict[str, Any]:
     if name == "topology":
         is_matrix = not isinstance(thing, os.PathLike) and not _is(thing, "networkx", "Graph")
         return {"kind": "matrix" if is_matrix else "file", "path": thing}
-    keys = {"network": "fabric", "data": "path", "model": "name", "algorithm": "name"}
+    keys = {"network": "fabric", "data": "path", "model": "name", "algorithm": "name", "compression": "kind"}
     if name not in keys:
         raise InputError(f"{name}: expected a dict of that table's keys, got a {type(thing).__name__}")
     return {keys[name]: thing}

@@ -61,10 +61,22 @@ async def gossip_by_messages(
 
 async def start_gossip(comm: Communicator, value: Payload, round: int, *, group: Ranks = None, tag: Tag = 0) -> Pending:
     """`gossip` of the value as it is now, while the node goes on. Two of one round need different tags."""
-    weights, targets = neighbours_within(comm, round, group)
-    pending = PendingGossip(snapshot(value), weights, f"{GOSSIP} {round} {tag}")
-    comm.send(value, targets, pending.tag)
+    neighbours = neighbours_within(comm, round, group)
+    if comm.start_gossip_override is not None:
+        return await comm.start_gossip_override(value, neighbours, round, tag)
+    return start_gossip_by_messages(comm, value, neighbours, round, tag)
+
+
+def start_gossip_by_messages(
+    comm: Communicator, value: Payload, neighbours: Neighbours, round: int, tag: Tag
+) -> Pending:
+    pending = PendingGossip(snapshot(value), neighbours.weights, background_gossip_tag(round, tag))
+    comm.send(value, neighbours.targets, pending.tag)
     return pending
+
+
+def background_gossip_tag(round: int, tag: Tag) -> str:
+    return f"{GOSSIP} {round} {tag}"
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Communicator(ABC):
 
     # `gossip` defers to this where it is set, as by compression, the simulator and MPI.
     gossip_override: Callable[[Payload, int], Coroutine[Any, Any, Payload]] | None = None
+    start_gossip_override: Callable[[Payload, Neighbours, int, Tag], Coroutine[Any, Any, Pending]] | None = None
 
     @abstractmethod
     def neighbours(self, round: int = 0) -> Neighbours:
@@ -108,6 +109,9 @@ class Communicator(ABC):
     def taking_part(self, group: Sequence[int]) -> Sequence[int]:
         """Those of the group that are up. A node that is down is alone."""
         return group
+
+    def refuse_crashes(self) -> None:  # noqa: B027
+        """Raises InputError if nodes can crash, as they would forget a collective that they have started."""
 
     async def collect(self, source: int, tag: Tag) -> Payload:
         """`recv` for a message that is known to have left, whatever has happened to its link since."""

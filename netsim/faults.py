@@ -121,14 +121,14 @@ class FaultyView(View):
         return (self.rank,) if self.is_down else group if len(up) == len(group) else tuple(up)
 
     async def collect(self, source: int, tag: Tag) -> Payload:
-        self._refuse_crashes()
+        self.refuse_crashes()
         return self._unless_erased(source, await self.inner.collect(source, tag))[1]
 
     async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
-        self._refuse_crashes()
+        self.refuse_crashes()
         return await self.inner.start_sum(value, members, tag)
 
-    def _refuse_crashes(self) -> None:
+    def refuse_crashes(self) -> None:
         if keys := [key for key, fault in self._faults.asked().items() if fault == "node_failure"]:
             raise InputError(
                 f"faults.{keys[0]}: a node that crashes forgets what it has started, so `start_gossip` and "

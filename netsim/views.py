@@ -47,6 +47,9 @@ class View(Communicator):
     def taking_part(self, group: Sequence[int]) -> Sequence[int]:
         return self.inner.taking_part(group)
 
+    def refuse_crashes(self) -> None:
+        self.inner.refuse_crashes()
+
     async def collect(self, source: int, tag: Tag) -> Payload:
         return await self.inner.collect(source, tag)
 

@@ -54,7 +54,7 @@ class SlateM(BatchRanks):
         state = replace(state, momentum=momentum, second_moment=second_moment)
         return replace(state, x=await gossip(comm, self.descend(state, t), round=t))
 
-    def check_compression(self) -> None:
+    def check_compression(self, kind: str) -> None:
         if self.optimizer == "adam":
             raise InputError(
                 f"{self.name} gossips Adam's second moment, which [compression] would make negative; "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from algorithms.annotations import Mixing, Tensor
 from algorithms.auprc.dscgdm import DecayingRanks
@@ -15,7 +15,7 @@ from netsim.collectives import all_reduce_bytes
 
 class Centralized(ApMethod):
     needs_doubly_stochastic = False
-    default_compression = None
+    compresses: ClassVar = {"all_reduce"}
     averages_gradients = True
 
     async def step(self, comm: Communicator, task: BinaryTask, state: ApState, t: int) -> ApState:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import ClassVar
 
 from algorithms.annotations import Mixing
 from algorithms.descent import Descent, State
@@ -15,7 +16,7 @@ class AllReduceSgd(Descent):
 
     name = "allreduce-sgd"
     needs_doubly_stochastic = False
-    default_compression = None
+    compresses: ClassVar = {"all_reduce"}
     averages_gradients = True
 
     async def step(self, comm: Communicator, task: DifferentiableTask, state: State, t: int) -> State:

@@ -1,8 +1,10 @@
 """Douillard et al.: "DiLoCo: Distributed Low-Communication Training of Language Models", arXiv 2311.08105."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from algorithms.annotations import Mixing
+from algorithms.compression.sums import with_unsent
 from algorithms.low_communication.outer import OuterDescent, OuterState
 from algorithms.optimizers import Nesterov
 from algorithms.tasks import DifferentiableTask
@@ -18,7 +20,7 @@ class DiLoCo(OuterDescent):
     """
 
     name = "diloco"
-    default_compression = None
+    compresses: ClassVar = {"all_reduce"}
 
     def outer_rule(self) -> Nesterov:
         return Nesterov(1 - self.outer_momentum)
@@ -29,7 +31,7 @@ class DiLoCo(OuterDescent):
             return state
         d = await all_reduce(comm, state.z - state.x) / comm.size
         z, v = self.outer_step(state.z, state.outer[0], d)
-        return replace(state, x=z, z=z, outer=(v,))
+        return replace(state, x=with_unsent(comm, z), z=z, outer=(v,))
 
     def bytes_per_round(self, mixing: Mixing, model_bytes: int) -> float:
         return all_reduce_bytes(mixing.size, model_bytes)

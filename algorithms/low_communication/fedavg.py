@@ -3,12 +3,15 @@ server's optimisers are from Reddi et al.: "Adaptive Federated Optimization", IC
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import model_validator
 
 from algorithms.annotations import Mixing, Tensor
+from algorithms.base import Sizes
+from algorithms.compression import sums
+from algorithms.compression.coding import CodingView
 from algorithms.descent import Rate, Share
 from algorithms.low_communication.outer import Momentum, OuterDescent, OuterState
 from algorithms.optimizers import Adam, HeavyBall, Sgd
@@ -29,7 +32,7 @@ class FedAvg(OuterDescent):
     """
 
     name = "fedavg"
-    default_compression = None
+    compresses: ClassVar = set()
 
     participation: Share = 1.0
     """The share of the nodes that is drawn for each round: rounded to a count, and at least one."""
@@ -56,15 +59,19 @@ class FedAvg(OuterDescent):
                 comm.send((state.z, *state.buffers), sorted(clients - {SERVER}), "model")
             if comm.rank in clients:
                 z, *buffers = (state.z, *state.buffers) if comm.rank == SERVER else await comm.recv(SERVER, "model")
-                # A client remembers nothing from its last round.
-                state = replace(state, x=z, buffers=tuple(buffers), **self._inner_rule().init(z)._asdict())
+                # A client remembers nothing from its last round but what compression has held back.
+                x = sums.with_unsent(comm, z)
+                state = replace(state, x=x, z=z, buffers=tuple(buffers), **self._inner_rule().init(z)._asdict())
         if comm.rank in clients:
             state = await self.inner_step(comm, task, state, t)
         if (t + 1) % self.period or comm.rank not in (group := clients | {SERVER}):
             return state
         rows = np.array(task.rows * (comm.rank in clients), np.int64)
-        reports = await gather(comm, (rows, state.x, *state.buffers), root=SERVER, group=group)
-        return state if reports is None else self._serve(state, [each for each in reports if each[0]])
+        model = await _pack(comm, state) if comm.rank in clients else ()
+        reports = await gather(comm, (rows, *model, *state.buffers), root=SERVER, group=group)
+        if reports is None:
+            return state
+        return self._serve(state, [await _unpack(comm, state, each) for each in reports if each[0]])
 
     def _serve(self, state: OuterState, reports: list[tuple[Any, ...]]) -> OuterState:
         if not reports:
@@ -81,8 +88,29 @@ class FedAvg(OuterDescent):
         """On average, as the server is among the clients in some rounds, and without a model's buffers."""
         return self._count(mixing.size) * (mixing.size - 1) / mixing.size * (2 * model_bytes + ROWS_BYTES)
 
+    def planned_bytes(self, mixing: Mixing, sizes: Sizes) -> float:
+        """The server's model goes out whole."""
+        return (
+            self.bytes_per_round(mixing, sizes.whole_bytes) + self.bytes_per_round(mixing, sizes.sent(sizes.parameters))
+        ) / 2
+
     def _count(self, nodes: int) -> int:
         return max(1, round(self.participation * nodes))
+
+
+async def _pack(comm: Communicator, state: OuterState) -> tuple[Any, ...]:
+    """A client's model, or under compression a code of its change."""
+    if not isinstance(comm, CodingView):
+        return (state.x,)
+    return await sums.encode(comm, comm.compressor, state.z - state.x, sums.FIRST_SUM)
+
+
+async def _unpack(comm: Communicator, state: OuterState, report: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not isinstance(comm, CodingView):
+        return report
+    end = len(report) - len(state.buffers)
+    change = await sums.decode(comm, comm.compressor, [report[1:end]], sums.layout_of(state.z), sums.FIRST_SUM, comm.t)
+    return report[0], state.z - change, *report[end:]
 
 
 # Every node asks in every step of a round.

@@ -7,6 +7,10 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from algorithms.annotations import Mixing
+from algorithms.base import Sizes
+from algorithms.compression.powersgd import OTHER_KINDS, PowerSgd
+from algorithms.compression.sums import with_unsent
 from algorithms.descent import Descent, Rate
 from algorithms.low_communication.diloco import DiLoCo
 from algorithms.low_communication.outer import OuterState
@@ -64,9 +68,21 @@ class StreamingDiLoCo(DiLoCo):
             at, x, z = self._places(task, p), x.clone(), z.clone()
             d = await pending.pop(p).wait(comm) / comm.size
             z[at], outer[p] = self.outer_step(z[at], outer[p], d)
-            x[at] = self.alpha * x[at] + (1 - self.alpha) * z[at]
+            x[at] = self.alpha * x[at] + (1 - self.alpha) * with_unsent(comm, z[at], p)
         merged: StreamingState = replace(state, x=x, z=z, outer=tuple(outer), pending=pending)
         return merged
+
+    def check_compression(self, kind: str) -> None:
+        if kind == PowerSgd.name:
+            raise InputError(
+                f"compression.kind: powersgd starts its second all-reduce once the first is over, so it cannot run "
+                f"beside the steps of {self.name}; use diloco, or {OTHER_KINDS}"
+            )
+
+    def planned_bytes(self, mixing: Mixing, sizes: Sizes) -> float:
+        task = sizes.task()
+        counts = (len(self._places(task, p)) for p in range(self.fragments))
+        return self.bytes_per_round(mixing, sum(map(sizes.sent, counts)))
 
     def _due(self, step: int) -> int | None:
         """The fragment that is merged after so many steps. The last falls on the period's end, as in torchft."""

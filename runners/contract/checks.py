@@ -251,6 +251,8 @@ class Contract:
         return None
 
     def _can_be_compressed(self) -> str | None:
+        if not self._algorithm.compresses:
+            raise Skip("it declares none in `compresses`")
         if self._algorithm.default_compression != "none":
             raise Skip(f"it declares default_compression = {self._algorithm.default_compression!r}")
         try:
@@ -258,7 +260,10 @@ class Contract:
         except InputError as error:
             raise Skip(str(error)) from None
         if halved["bytes_sent"] >= whole["bytes_sent"]:
-            return "[compression] does nothing, as it never calls gossip; declare `default_compression = None`"
+            return (
+                f"[compression] does nothing, as it never calls {' or '.join(sorted(self._algorithm.compresses))}; "
+                'declare `default_compression = None`, or `compresses = {"all_reduce"}` if it sums changes'
+            )
         return None
 
     def _require_synchronous(self) -> None:

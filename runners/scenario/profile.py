@@ -102,7 +102,7 @@ def _work_of(scenario: Scenario) -> dict[str, Any]:
     return {
         # The same file lies elsewhere on another machine.
         name: {
-            key: PurePath(value).name if key in ("name", "path") and isinstance(value, str) else value
+            key: PurePath(value).name if key in ("name", "kind", "path") and isinstance(value, str) else value
             for key, value in document[name].items()
             if key not in _costless_keys(getattr(scenario, name))
         }

@@ -20,6 +20,7 @@ from netsim.options import Choice, ExistingPath, Options
 from netsim.topologies import TOPOLOGIES, Topology
 from runners.common.user_code import Reference, is_reference, resolve_reference, short_name
 from runners.scenario.user_algorithm import user_algorithm
+from runners.scenario.user_compressor import user_compressor
 from runners.tasks.base import TaskDefinition, TaskSettings
 from runners.tasks.devices import CPU, DeviceRequest
 from runners.tasks.modules.models import MODELS, Model, UserModel
@@ -56,7 +57,7 @@ MENUS = {
     "algorithm": Menu("name", ALGORITHMS, next(iter(ALGORITHMS)), user_algorithm),
     "topology": Menu("kind", TOPOLOGIES, "ring"),
     "model": Menu("name", MODELS, "mlp", UserModel.named),
-    "compression": Menu("kind", COMPRESSIONS, "none"),
+    "compression": Menu("kind", COMPRESSIONS, "none", user_compressor),
 }
 
 
@@ -142,7 +143,8 @@ class Scenario(Options):
                 f"[full_size]: what {algorithm.name} sends does not follow a model's size; remove the table"
             )
         if self.compression.name != "none":
-            algorithm.check_compression()
+            algorithm.check_compression(self.compression.name)
+            self.compression.check_use(short_name(algorithm.name), algorithm.compresses)
         for key, fault in self.faults.asked().items():
             if fault not in algorithm.tolerates:
                 others = [name for name, other in ALGORITHMS.items() if fault in other.tolerates]

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 from typing import get_args
 
-from algorithms.base import Algorithm, Direction
+from algorithms.base import Algorithm, Collective, Direction
 from algorithms.compression import COMPRESSIONS
 from algorithms.descent import Descent
 from netsim.errors import InputError, suggest
@@ -83,6 +83,7 @@ def _problem_with(algorithm: type[Algorithm]) -> str | None:
         return "works with no task; derive it from gossiplab.Descent or gossiplab.Averaging"
     declared = [("tasks", algorithm.tasks, list(TASKS)), ("tolerates", algorithm.tolerates, get_args(Fault))]
     declared.append(("default_compression", [algorithm.default_compression or "none"], list(COMPRESSIONS)))
+    declared.append(("compresses", algorithm.compresses, get_args(Collective)))
     if not isinstance(algorithm.metric_directions, dict):
         return 'must give metric_directions as a dict, such as {"drift": "min"}'
     declared.append(("metric_directions", list(algorithm.metric_directions.values()), get_args(Direction)))

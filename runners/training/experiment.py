@@ -1,10 +1,13 @@
 """A scenario made ready to run: its graph built, its data loaded and its model checked."""
 
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
+from algorithms.base import Sizes
+from algorithms.compression.powersgd import PowerSgd
 from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
 from netsim.limits import require_memory
@@ -13,6 +16,7 @@ from netsim.topologies.mixing import Mixing
 from runners.common.user_code import short_name
 from runners.scenario.schema import Scenario
 from runners.scenario.user_algorithm import unheeded_options
+from runners.scenario.user_compressor import try_out
 from runners.tasks.devices import DeviceRequest
 
 # A node holds at least its model, the copy that it sends and the copy that is observed.
@@ -51,6 +55,9 @@ class Experiment:
                 f"those of the model that trains, which has {self.task.model_bytes // self.task.itemsize:,}"
             )
         self.warnings = self.task.warnings + unheeded_options(scenario.algorithm)
+        self.size_of = size_of if self.magnifier is None else self.magnifier.size_of
+        self._trial = try_out(scenario.compression, self._parameters, f"f{self.task.itemsize}", self.task.device)
+        self.warnings += self._trial.warnings + self._needless_compression()
         if self.task.device == "cpu":
             nodes, size = len(self.task.settings.ranks), self.task.model_bytes
             what = f"{nodes:,} nodes with {size / 1e6:,.0f} MB each"
@@ -59,12 +66,46 @@ class Experiment:
     def hardware(self) -> Hardware:
         return Hardware.of(self.scenario, self.mixing)
 
-    @property
+    @cached_property
     def bytes_per_round(self) -> float | None:
-        itemsize = self.task.itemsize
-        message = self.scenario.compression.message_for(np.zeros(self.task.model_bytes // itemsize, f"f{itemsize}"))
-        message_bytes = size_of(message) if self.magnifier is None else self.magnifier.size_of(message)
-        return self.scenario.algorithm.bytes_per_round(self.mixing, message_bytes)
+        algorithm, compression = self.scenario.algorithm, self.scenario.compression
+        to_all = "all_reduce" in algorithm.compresses and not compression.additive
+        # Of a method that also gossips, nobody can tell which share of its bytes goes to all.
+        if not self._trial.has_fixed_size or (to_all and "gossip" in algorithm.compresses):
+            return None
+        task = cache(partial(self.task.share, self.task.settings.ranks[0]))
+
+        def sent(count: int) -> Any:
+            is_lone = count == 1 and "gossip" not in algorithm.compresses
+            size = self.size_of(self._zeros(count) if is_lone else compression.message_for(self._zeros(count), task))
+            # A ring of K sends 2 (K - 1) codes, and K (K - 1) go from all to all.
+            return size * self.mixing.size / 2 if to_all else size
+
+        return algorithm.planned_bytes(self.mixing, Sizes(self._parameters, self._whole_bytes, sent, task))
+
+    def _needless_compression(self) -> list[str]:
+        compression = self.scenario.compression
+        if compression.name == "none" or not (sent := self.bytes_per_round):
+            return []
+        if not (whole := self.scenario.algorithm.bytes_per_round(self.mixing, self._whole_bytes)) or sent < whole:
+            return []
+        reason = "compress harder"
+        if isinstance(compression, PowerSgd):
+            reason = "it sends vectors as they are, and so matrices that are small for its rank"
+        elif "all_reduce" in self.scenario.algorithm.compresses and not compression.additive:
+            reason = "its codes do not add, so each goes to all nodes; compress harder, or use half or random-k"
+        return [f"{short_name(compression.name)} sends {sent / whole:.3g} times the bytes of no compression: {reason}"]
+
+    def _zeros(self, count: int) -> np.ndarray:
+        return np.zeros(count, f"f{self.task.itemsize}")
+
+    @property
+    def _whole_bytes(self) -> int:
+        return self.size_of(self._zeros(self._parameters))
+
+    @property
+    def _parameters(self) -> int:
+        return self.task.model_bytes // self.task.itemsize
 
     def describe(self) -> dict[str, str]:
         """Rows for the plan."""
@@ -76,7 +117,10 @@ class Experiment:
         }
         if (round_bytes := self.bytes_per_round) is not None:
             rows |= {"spectral gap": f"{self.mixing.spectral_gap:.5g}", "bytes a round": f"{round_bytes:,.0f}"}
-        conditions = {"compression": scenario.compression.name, "faults": ", ".join(scenario.faults.asked()) or "none"}
+        conditions = {
+            "compression": short_name(scenario.compression.name),
+            "faults": ", ".join(scenario.faults.asked()) or "none",
+        }
         return rows | {label: text for label, text in conditions.items() if text != "none"} | self.task.describe()
 
 
@@ -91,7 +135,8 @@ def check_fit(scenario: Scenario, mixing: Mixing) -> None:
                 f"faults.{cutting[0]}: once a link of a directed graph is gone, gossip drifts from the nodes' mean, "
                 f"on which {algorithm.name} relies; use an undirected [topology], or a push-sum method such as sgp"
             )
-    scenario.compression.check(mixing, scenario.faults)
+    if "gossip" in algorithm.compresses:
+        scenario.compression.check_gossip(mixing, scenario.faults)
     for outage in scenario.faults.links_down:
         if mixing.repeats and not mixing.graph.has_edge(*outage.link):
             raise InputError(f"faults.links_down: {outage.link} is no edge of this [topology]")

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
+from algorithms.compression.base import Lossy
+from algorithms.compression.coding import Setup
+from algorithms.compression.view import CompressedView
 from netsim import Communicator, InputError, Pending
 from netsim.backends import Usage
 from netsim.backends.endpoint import InFlight
@@ -60,6 +63,10 @@ class Node:
         self.reported_names = list(self._algorithm.report(self.state))
         self._first_classes = set(record_classes_in(self.state))
         self._compression_memory: Any = None
+        self._compression = None
+        if isinstance(compression := experiment.scenario.compression, Lossy):
+            sizes = self._definition.model_bytes, experiment.size_of
+            self._compression = Setup(compression, self._algorithm.compresses, self._task, *sizes)
         # Counted on the model's device and read only when observed, so that a GPU is never waited for.
         self._finite_steps: Any = 0
 
@@ -72,7 +79,7 @@ class Node:
         scenario, t = self._scenario, self.steps
         if self._has_faults:
             comm = FaultyView(comm, scenario.faults, scenario.seed, t)
-        compressing = scenario.compression.around(comm, self._task, self._compression_memory, t)
+        compressing = self._compression and CompressedView(comm, self._compression, self._compression_memory, t)
         try:
             state = await self._algorithm.step(compressing or comm, self._task, self.state, t)
         except Exception as error:
@@ -101,6 +108,11 @@ class Node:
 
     async def finish(self, comm: Communicator) -> Any:
         """Returns the final state. Its own stays that of the last step, which is what a checkpoint holds."""
+        if self._compression is not None:
+            # It compresses nothing new, but can decode what was started.
+            comm = CompressedView(
+                comm, self._compression._replace(collectives=()), self._compression_memory, self.steps
+            )
         return await self._algorithm.finish(comm, self._task, self.state)
 
     def snapshot(self, state: Any) -> NodeSnapshot:

@@ -42,6 +42,10 @@ VARIANTS = {
     "slate-m quantisation": ["compression.kind=quantisation"],
     "gradient-tracking random-k": ["compression.kind=random-k", "topology.kind=one-peer-exponential"],
     "consensus half": ["compression.kind=half", "faults.node_failure=0.3"],
+    "allreduce-sgd powersgd": ["compression={kind='powersgd', rank=2, speed='1 GB/s'}"],
+    "streaming-diloco quantisation": ["compression.kind=quantisation"],
+    "local-sgd half": ["compression.kind=half"],
+    "fedavg top-k": ["compression.kind=top-k", "model.batch_norm=false"],
     "sgp erased": ["faults.erasure=0.3"],
 }
 ASYNCHRONOUS = [name for name, algorithm in ALGORITHMS.items() if algorithm().asynchronous]

@@ -50,6 +50,25 @@ class Late(Averaging):
             x = 0.9 * x + total
         return Held(x, pending)
 
+class Packed(Late):
+    default_compression = "top-k"
+    compresses = {"gossip", "all_reduce"}
+
+    async def step(self, comm, task, state, t):
+        x, pending = state.x, dict(state.pending)
+        pending[t] = await start_gossip(comm, x, t), await start_all_reduce(comm, (x, np.array(1)), tag=t % 3)
+        return Held(await self.merge(comm, x, *pending.pop(t - 2)) if t >= 2 else x, pending)
+
+    async def finish(self, comm, task, state):
+        x = state.x
+        for started in state.pending.values():
+            x = await self.merge(comm, x, *started)
+        return Held(x, {})
+
+    async def merge(self, comm, x, mixed, summed):
+        total, count = await summed.wait(comm)
+        return 0.5 * x + 0.4 * await mixed.wait(comm) + 0.1 * total / int(count)
+
 class Early(Late):
     async def step(self, comm, task, state, t):
         if (comm.rank, t) == (0, 0):
@@ -133,6 +152,21 @@ def test_mpi_has_the_same_bits_and_either_backend_resumes_the_other(command):
     # The second of these replays a tape that begins with messages which no tape has sent.
     assert sim.main(command("mixed", "steps=7")) == sim.main(command("mixed")) == 0
     assert outcome("real") == outcome("twice") == outcome("mixed") == outcome("whole")
+
+
+def test_compressed_collectives_resume_on_either_backend_and_are_waited_for_at_the_end(command, tmp_path):
+    packed = f"algorithm.name={tmp_path}/late.py:Packed", "algorithm.size=50", "eval_every=12"
+    kinds = {kind: (*packed, f"compression={{kind='{kind}', speed='1 MB/s'}}") for kind in ("top-k", "random-k")}
+    for kind, settings in kinds.items():
+        assert sim.main(command(kind, *settings)) == sim.main(command(f"{kind} mixed", *settings, "steps=3")) == 0
+    commands = [command(f"{kind} mixed", *settings, "steps=7") for kind, settings in kinds.items()]
+    job = mpirun(NODES, "-c", RUN_EACH, json.dumps(commands))
+    assert job.returncode == 0, job.stderr
+    for kind, settings in kinds.items():
+        assert sim.main(command(f"{kind} mixed", *settings)) == 0
+        assert outcome(f"{kind} mixed") == outcome(kind)
+    # Four gossip messages a step, and six codes with a count, each of five values with their places.
+    assert summary_of("top-k")["bytes_sent"] == STEPS * (4 * 40 + 6 * 48)
 
 
 @pytest.mark.parametrize("size", [[], ["full_size={parameters=1e6, bits=16, overlap=0.6}"]])

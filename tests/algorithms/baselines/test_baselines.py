@@ -159,7 +159,7 @@ def test_push_sum_finds_the_true_mean_of_a_lopsided_graph_under_all_faults(lopsi
         ("async-gossip", "topology.kind=base", "changes from round to round"),
         ("gradient-tracking", "faults.erasure=0.1", "erasure"),
         ("choco-sgd", "faults.erasure=0.1", "erasure"),
-        ("local-sgd", "compression.kind=half", "has none"),
+        ("async-gossip", "compression.kind=half", "has none"),
     ],
 )
 def test_what_a_method_cannot_do_is_refused(name, override, words):

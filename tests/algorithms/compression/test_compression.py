@@ -7,14 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algorithms.compression import COMPRESSIONS
+from algorithms.compression.coding import Setup
+from algorithms.compression.view import CompressedView
 from algorithms.tasks import Task
-from netsim import gossip
+from netsim import InputError, gossip, start_gossip
 from netsim.faults import Faults, FaultyView
 from netsim.payloads import size_of
 from runners import sim
 from tests.support import mixing_of, sets, simulation, summary_of
 
-KINDS = [kind for kind in COMPRESSIONS if kind != "none"]
+KINDS = [kind for kind in COMPRESSIONS if kind not in ("none", "powersgd")]
 every_kind = pytest.mark.parametrize("kind", KINDS)
 vectors = st.lists(st.floats(-1e4, 1e4, width=32, allow_subnormal=False), min_size=1, max_size=40).map(np.float32)
 
@@ -32,8 +34,9 @@ def run(compressor, graph, starts, steps, step=gossip, faults=None):
 
     async def node(comm):
         value, memory = starts[comm.rank], None
+        setup = Setup(compressor, {"gossip"}, Task(0, comm.rank), 0, size_of)
         for t in range(steps):
-            view = compressor.around(FaultyView(comm, faults, 0, t) if faults else comm, Task(0, comm.rank), memory, t)
+            view = CompressedView(FaultyView(comm, faults, 0, t) if faults else comm, setup, memory, t)
             value, memory = await step(view, value, t), view.memory
         return value, comm.bytes_sent
 
@@ -85,7 +88,7 @@ def test_half_precision_sends_large_values_bit_by_bit():
 @pytest.mark.parametrize("odd", [0, np.nan, np.inf])
 def test_a_code_has_its_size_whatever_the_values(kind, odd):
     compressor = COMPRESSIONS[kind]()
-    assert size_of(compressor.encode(np.full(30, odd), stream)) == size_of(compressor.message_for(np.zeros(30)))
+    assert size_of(compressor.encode(np.full(30, odd), stream)) == size_of(compressor.message_for(np.zeros(30), None))
     assert round_trip(compressor, np.zeros(30)).tolist() == [0] * 30
 
 
@@ -102,6 +105,67 @@ def test_it_equals_chocos_matrix_form(graph):
         x = x + 0.4 * (w - np.eye(5)) @ estimates
     values, _ = run(COMPRESSIONS["top-k"](fraction=0.2, consensus_step=0.4), graph, starts, 12)
     np.testing.assert_allclose(values, x, atol=1e-14)
+
+
+def test_a_gossip_that_is_waited_for_later_equals_its_matrix_form():
+    x = starts = stream().standard_normal((5, 20))
+    w, estimates, mixed = mixing_of("star", 5).matrix(0).toarray(), np.zeros_like(x), []
+    for t in range(12):
+        estimates = estimates + largest(x - estimates, 4)
+        mixed.append(x + 0.4 * (w - np.eye(5)) @ estimates)
+        x = (x + mixed[t - 2]) / 2 if t >= 2 else x
+    started = {}
+
+    async def step(comm, value, t):
+        started[comm.rank, t] = await start_gossip(comm, value, t)
+        return (value + await started[comm.rank, t - 2].wait(comm)) / 2 if t >= 2 else value
+
+    values, _ = run(COMPRESSIONS["top-k"](fraction=0.2, consensus_step=0.4), "star", starts, 12, step)
+    np.testing.assert_allclose(values, x, atol=1e-14)
+
+
+def test_a_groups_gossip_is_compressed_and_keeps_the_groups_mean():
+    async def step(comm, value, t):
+        return await gossip(comm, value, t, group=[0, 1, 2]) if comm.rank < 3 else value
+
+    starts = stream().standard_normal((4, 20))
+    values, sent = run(COMPRESSIONS["top-k"](fraction=0.5), "ring", starts, 60, step)
+    np.testing.assert_allclose(values, [*[starts[:3].mean(0)] * 3, starts[3]], atol=1e-5)
+    assert sent == 60 * 4 * 10 * (8 + 4)
+
+
+def test_gossips_out_of_turn_and_ever_new_tags_are_refused():
+    async def out_of_turn(comm, value, t):
+        started = await start_gossip(comm, value, t)
+        return await started.wait(comm) if t else value
+
+    async def tagged_by_step(comm, value, t):
+        return await (await start_gossip(comm, value, t, tag=t)).wait(comm)
+
+    for step, words in (out_of_turn, "in the order"), (tagged_by_step, "a few in turn"):
+        with pytest.raises(InputError, match=words):
+            run(COMPRESSIONS["half"](), "ring", np.ones((2, 3)), 20, step)
+
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+TABLES = [{"kind": kind} for kind in KINDS] + [{"kind": "quantisation", "bits": bits} for bits in (1, 3, 11)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("table", TABLES, ids=str)
+def test_a_tensor_has_the_code_of_an_array(table, device):
+    compressor = COMPRESSIONS[table["kind"]](**{key: table[key] for key in table.keys() - {"kind"}})
+    values = np.float32(stream().integers(-9, 9, 101) / 7)
+    tensor = torch.tensor(values, device=device)
+    assert size_of(compressor.encode(tensor, stream)) == size_of(compressor.encode(values, stream))
+    np.testing.assert_allclose(round_trip(compressor, tensor).cpu(), round_trip(compressor, values), rtol=1e-6)
+
+
+@every_kind
+def test_gossip_never_reads_a_device_from_the_host(kind):
+    """Torch's meta device holds no numbers, so any copy to the host would raise."""
+    values, _ = run(COMPRESSIONS[kind](), "ring", [torch.empty(30, device="meta")] * 3, 2)
+    assert values[0].is_meta
 
 
 @pytest.mark.parametrize("graph", ["one-peer-exponential", "base", "random-matching"])
@@ -144,7 +208,7 @@ def test_tuples_tensors_empty_parts_and_gossips_of_one_step_are_kept_apart(kind)
         return [(torch.tensor(a[k]).T, torch.zeros(0), b[k], c[k]) for k in range(3)]
 
     values, sent = run(compressor, "path", starts(a, b, c), 8, step)
-    assert sent == 4 * 4 * 3 * size_of(compressor.message_for(np.zeros(24, np.float32)))
+    assert sent == 4 * 4 * 3 * size_of(compressor.message_for(np.zeros(24, np.float32), None))
     assert [(type(part), part.dtype, part.shape) for part in values[0]] == [
         (type(part), part.dtype, part.shape) for part in starts(a, b, c)[0]
     ]
