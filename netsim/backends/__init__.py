@@ -122,5 +122,8 @@ class Backend(ABC):
     def usage(self, comm: Endpoint) -> Usage: ...
 
     @abstractmethod
-    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight) -> None:
-        """As a node's first act, take its clock, counts and messages to where they were. All have a tape, or none."""
+    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight, review: Review) -> None:
+        """As a node's first act, take its clock, counts and messages to where they were. All have a tape, or none.
+
+        `review` sees the costs of each evaluation on the tapes, as they turn out now that the nodes go on.
+        """

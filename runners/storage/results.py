@@ -96,6 +96,15 @@ class RunFolder:
         with writing(self.path / METRICS), (self.path / METRICS).open("a", newline="", encoding="utf-8") as file:
             write_csv([row.values()] if file.tell() else [row, row.values()], file)
 
+    def retime_metrics(self, times: list[float]) -> None:
+        """Gives the last rows these times, which stand in the column after the step's."""
+        with replacing(self.path / METRICS) as temporary:
+            lines = (self.path / METRICS).read_bytes().splitlines(keepends=True)
+            for place, time_s in zip(range(len(lines) - 1, 0, -1), reversed(times), strict=False):
+                step, _, rest = lines[place].partition(b",")
+                lines[place] = b"%b,%r,%b" % (step, time_s, rest.partition(b",")[2])
+            temporary.write_bytes(b"".join(lines))
+
     def read_summary(self) -> dict[str, Any]:
         if not (self.path / SUMMARY).is_file():
             raise InputError(f"{self.path} holds no finished run: {self._why_no_summary()}")

@@ -60,7 +60,7 @@ class Loop(ABC):
     async def _run_node(self, comm: Endpoint) -> None:
         node = self._nodes[comm.rank]
         if self._resumes:
-            await self._backend.catch_up(comm, node.usage, node.in_flight)
+            await self._catch_up(comm, node)
             node.in_flight = InFlight()
             if self._scenario.algorithm.asynchronous:
                 await node.restart(comm)
@@ -70,6 +70,9 @@ class Loop(ABC):
             if comm.rank == 0:
                 self._reporter.advance(*self._task.progress(node.state) or (node.steps, self._scenario.steps))
         self._evaluate(node, await node.finish(comm))
+
+    async def _catch_up(self, comm: Endpoint, node: Node) -> None:
+        await self._backend.catch_up(comm, node.usage, node.in_flight, lambda _: True)
 
     @abstractmethod
     def _goes_on(self, node: Node) -> bool:
@@ -123,6 +126,23 @@ class Loop(ABC):
 class LockstepLoop(Loop):
     _last_step: int | None = None
     _stopping_for = 0
+    _caught_up = 0
+
+    @cached_property
+    def _replayed_times(self) -> list[float]:
+        return []
+
+    async def _catch_up(self, comm: Endpoint, node: Node) -> None:
+        """A fast node's further steps share links with a slow node's last, so extending a run delays its last rows."""
+
+        def review(observation: Observation) -> bool:
+            self._replayed_times.append(float(observation.time_s))
+            return True
+
+        await self._backend.catch_up(comm, node.usage, node.in_flight, review)
+        self._caught_up += 1
+        if self._caught_up == len(self._nodes) and self._replayed_times and self._recorder is not None:
+            self._recorder.retime(self._replayed_times)
 
     @cached_property
     def _stride(self) -> int:

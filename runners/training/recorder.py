@@ -101,6 +101,9 @@ class Recorder:
         self.reporter.evaluated(evaluation.metrics, self._define(evaluation))
         return True
 
+    def retime(self, times: list[float]) -> None:
+        self._folder.retime_metrics(times)
+
     def save(self, nodes: list[SavedNode], stopping_for: int) -> bool:
         """A checkpoint that cannot be written costs a warning, and never the run. Returns whether to go on."""
         self.stopped_by = stopping_for

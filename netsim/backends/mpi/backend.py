@@ -173,7 +173,7 @@ class MpiBackend(Backend):
         now = self._node.clock.now()
         return Usage(now, self._node.timeline.seconds_until(now), list(comm.bytes_sent_to.items()), comm.messages_sent)
 
-    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight) -> None:
+    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight, review: Review) -> None:
         self._node.fill_in(in_flight)
         comm.count_on_from(usage.bytes_sent_to, usage.messages_sent)
         self._node.timeline.go_on_from(usage.seconds, usage.time_s)

@@ -127,7 +127,7 @@ class Simulation(Backend):
         seconds = self.timelines[comm.rank].seconds_until(now)
         return Usage(now, seconds, list(comm.bytes_sent_to.items()), comm.messages_sent, tape, len(tape or ()))
 
-    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight) -> None:
+    async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight, review: Review) -> None:
         # A fast node's next step shares links with a slow node's last, so only a replay restores the clock exactly.
         if usage.tape is None:
             operations: Iterable[Sequence[Any]] = [
@@ -137,7 +137,7 @@ class Simulation(Backend):
             ]
         else:
             operations = itertools.islice(operations_on(bytes(usage.tape)), usage.operations)
-        await self._play(comm, operations, lambda _: True)
+        await self._play(comm, operations, review)
         self.nodes[comm.rank].fill_in(in_flight)
 
     def replay(self, tapes: Sequence[bytes]) -> list[Observation]:

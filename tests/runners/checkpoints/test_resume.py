@@ -121,6 +121,18 @@ def test_finished_labels_are_not_solved_again(schedule, killed, simulate, monkey
     assert not (folder / "checkpoints").exists()
 
 
+@pytest.mark.parametrize("protocol", ["ideal", "tcp"])
+def test_extending_a_run_gives_its_earlier_rows_the_times_of_one_long_run(protocol, simulate):
+    graph = "topology.kind=random-matching", "topology.nodes=7", "network.fabric=racks", "network.rack_size=2"
+    settings = "consensus", *graph, "algorithm.size=100_000", f"network.protocol={protocol}"
+    folder, whole = simulate(*settings, "steps=5"), simulate(*settings, "steps=10")
+    assert rows_of(folder)[:6] != rows_of(whole)[:6]
+    for steps in 6, 10:
+        resume(folder, *settings, f"steps={steps}")
+    assert_same(folder, whole)
+    assert (folder / "metrics.csv").read_bytes() == (whole / "metrics.csv").read_bytes()
+
+
 def test_a_finished_run_is_extended_with_the_drops_that_it_had(simulate, capsys):
     settings = *small_run("se-dscgdm"), "eval_every=", *UNEVEN
     folder = simulate(*settings, "steps=50")
