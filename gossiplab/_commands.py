@@ -5,24 +5,28 @@ from __future__ import annotations
 import os
 import signal
 import tempfile
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from gossiplab._objects import Translator
+from gossiplab._references import as_handed_in
 from netsim.backends.mpi.launch import join
 from netsim.errors import InputError
 from runners.cli import console
 from runners.cli.runs import ConsoleReporter, status_of
+from runners.common.file_log import guarding_inputs
 from runners.common.formatting import setting_label
-from runners.common.user_code import HANDED_IN
 from runners.compare import Verdict, compare_runs
 from runners.scenario.files import BUNDLED, Override, find_scenario
 from runners.storage.destination import RESULTS
-from runners.storage.results import METRICS, RunFolder, read_weights
+from runners.storage.results import METRICS, SCENARIO, RunFolder, read_weights
 from runners.storage.saving import FORMULA, save_files
+from runners.storage.toml_files import flatten, read_toml
 from runners.tasks.devices import DeviceKind, DeviceRequest, keeping_threads
 from runners.tasks.registry import task_of
 from runners.training.launch import RunRequest, launch
@@ -32,8 +36,19 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
+# Predicting needs none of these, and they may be large.
+DATA_KEYS = "data.path", "data.test_path"
+_TURN = threading.RLock()
 
 
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """Torch's generator and threads, and matplotlib's style, belong to the whole process."""
+    with _TURN, keeping_threads():
+        yield
+
+
+@_in_turn()
 def run(
     scenario: PathLike = BUNDLED / "default.toml",
     /,
@@ -59,17 +74,18 @@ def run(
     translator = Translator((folder or RESULTS) / "inputs")
     overrides = translator.overrides(settings)
     request = RunRequest(path, overrides, folder, overwrite, resume, trace=trace, inputs=translator.files)
-    with keeping_threads():
-        runtime = Simulator(DeviceRequest(device)) if backend == "sim" else _join_job(overrides, device)
+    with _code_of(path, [".".join(override.key) for override in overrides]):
+        runtime = Simulator(DeviceRequest(device)) if backend == "sim" else MpiJob(join(), device)
         result = launch(request, runtime, ConsoleReporter())
     if result.signal:
         raise KeyboardInterrupt if result.signal == signal.SIGINT else SystemExit(status_of(result))
     assert result.folder is not None
     if result.failure and result.summary is None:
-        raise FloatingPointError(f"the run in {result.folder} diverged before it had any result")
+        raise FloatingPointError(f"the run in {result.folder} has no new result: {result.failure}")
     return Run(result.folder)
 
 
+@_in_turn()
 def sweep(
     scenario: PathLike = "default",
     /,
@@ -103,8 +119,7 @@ def sweep(
                 Override((name, key), [translator.translate(key, v) for v in values] if listed else values)
             )
     save_files(translator.files)
-    with keeping_threads():
-        _, folder = run_sweep(find_scenario(os.fspath(scenario)), overrides, folder, jobs, resume, device)
+    _, folder = run_sweep(find_scenario(os.fspath(scenario)), overrides, folder, jobs, resume, device)
     assert folder is not None
     # A label stays as it was given, even "None", and without the apostrophe that guards it in a spreadsheet.
     table = pd.read_csv(folder / TABLE, keep_default_na=False, na_values=[""])
@@ -114,6 +129,8 @@ def sweep(
     return table
 
 
+@_in_turn()
+@guarding_inputs()
 def plot(
     *folders: PathLike,
     output: PathLike | None = None,
@@ -140,25 +157,20 @@ def plot(
     return list(plot_folders(list(map(Path, folders)), path, xs, ys, keys, conditions, all_candidates))
 
 
+@_in_turn()
 def compare(simulated: PathLike, real: PathLike, /, *, output: PathLike | None = None) -> Verdict:
     """Check a simulated run against a real one, as `gossiplab compare` does."""
     return compare_runs(Path(simulated), Path(real), None if output is None else Path(output))
 
 
-def _join_job(overrides: list[Override], device: str) -> MpiJob:
-    job = MpiJob(join(), device)
-    on_rank_0 = job.broadcast(overrides)
-    with job.agreeing():
-        for own in (own for own in overrides if own not in on_rank_0):
-            message = (
-                f"{'.'.join(own.key)} differs from rank 0's. Give every rank the same: seed what is drawn at random, "
-                "as with torch.manual_seed(0) before a module is built"
-            )
-            # A data set or a loss may well hold something of its own rank, such as a log's name.
-            if own.key[0] not in ("data", "task") or own.value not in [*HANDED_IN]:
-                raise InputError(message)
-            console.show_remarks(warnings=[f"on rank {job.ranks[0]}: {message}"])
-    return job
+@contextmanager
+def _code_of(scenario: Path, replaced: Collection[str] = ()) -> Iterator[None]:
+    """That of an earlier run of this process, as it was then, but for the tables and keys that are `replaced`."""
+    settings = flatten(read_toml(scenario)) if scenario.name == SCENARIO else {}
+    kept = (value for key, value in settings.items() if key not in replaced and key.split(".")[0] not in replaced)
+    with as_handed_in(kept) as warnings:
+        console.show_remarks(warnings=warnings)
+        yield
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
@@ -192,13 +204,14 @@ class Run:
         """The final model. For a torch module, its state_dict."""
         return read_weights(self.path)
 
+    @_in_turn()
     def predict(self, data: Any, *, top: int | None = None, device: DeviceKind = "auto") -> pd.DataFrame:
         """The table that `gossiplab predict` writes, for a file, an array, a DataFrame or a Dataset."""
         import pandas as pd
 
         from runners.predict import predict
 
-        with tempfile.TemporaryDirectory() as folder, keeping_threads():
+        with tempfile.TemporaryDirectory() as folder, _code_of(self.path / SCENARIO, DATA_KEYS):
             translator = Translator(Path(folder))
             task = task_of(RunFolder(self.path), self.summary)
             if isinstance(data, str | os.PathLike):

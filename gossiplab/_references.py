@@ -5,34 +5,29 @@ been edited does not resume the other's run.
 """
 
 import copy
-import hashlib
 import inspect
-import pickle
-import sys
-import sysconfig
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from types import CodeType, ModuleType, SimpleNamespace
+from types import CellType, CodeType
 from typing import Any
 
-import numpy as np
-
+from algorithms.descent import Descent
 from algorithms.registry import ALGORITHMS
+from netsim.errors import first_few
 from netsim.payloads import is_tensor
 from runners.checkpoints.states import UnsavableError, pack
-from runners.common.shadowing import OUR_PACKAGES
-from runners.common.user_code import hand_in
+from runners.common.digests import Digests
+from runners.common.user_code import hand_in, short_name
 
-LIBRARIES = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+_DIGESTED: dict[str, tuple[Any, Digests]] = {}
+_GONE = object()
 
 
 def name_algorithm(kind: type) -> str:
     if ours := [name for name, algorithm in ALGORITHMS.items() if algorithm is kind]:
         return ours[0]
-    defaults = [(name, field.default) for name, field in getattr(kind, "model_fields", {}).items()]
-    return hand_in(kind, kind.__name__, _contents(kind.__module__, kind, repr(defaults)))
+    return _refer(kind, kind, _as_first_released(kind.__module__, kind, repr(_released_defaults(kind))))
 
 
 def name_model(model: Any) -> str:
@@ -40,12 +35,59 @@ def name_model(model: Any) -> str:
     if not hasattr(type(model), "state_dict"):
         maker = model.func if isinstance(model, partial) else model
         name = getattr(maker, "__name__", "")
-        return hand_in(model, name if name.isidentifier() else "model", _contents(maker.__module__, model, name))
+        released = _as_first_released(maker.__module__, model, name)
+        return _refer(model, model, released, name if name.isidentifier() else "model")
     # A copy, since the caller may go on to train or change theirs.
     kept = _copy_of(model)
     settings = [[value for key, value in vars(part).items() if key[0] != "_"] for part in kept.modules()]
-    contents = _contents(type(kept).__module__, type(kept), repr(kept), dict(kept.state_dict()), settings)
-    return hand_in(partial(_copy_of, kept), type(model).__name__, contents)
+    released = _as_first_released(type(kept).__module__, type(kept), repr(kept), dict(kept.state_dict()), settings)
+    return _refer(partial(_copy_of, kept), kept, released, design=Digests(kept, leaving_out=kept.parameters()).whole)
+
+
+def name_object(thing: Any) -> str:
+    """Of a data set, a loss or a task. No item is loaded for it."""
+    return _refer(thing, thing)
+
+
+def _refer(thing: Any, known_by: Any, released: bytes = b"", name: str = "", design: str = "") -> str:
+    name = name or getattr(known_by, "__name__", type(known_by).__name__)
+    digests = Digests(known_by)
+    reference = hand_in(thing, name if name.isidentifier() else "function", digests, released, design)
+    _DIGESTED[reference] = known_by, digests
+    return reference
+
+
+@contextmanager
+def as_handed_in(references: Iterable[object]) -> Iterator[list[str]]:
+    """Within the block, each name that their code reads means what it did then, whatever a notebook has redefined.
+
+    Gives warnings of what has been changed in place.
+    """
+    with ExitStack() as stack:
+        warnings = []
+        for reference in (each for each in references if isinstance(each, str) and each in _DIGESTED):
+            thing, then = _DIGESTED[reference]
+            for holder, name, value in then.bindings:
+                now = holder.cell_contents if isinstance(holder, CellType) else holder.get(name, _GONE)
+                if now is not value:
+                    stack.callback(_bind, holder, name, now)
+                    _bind(holder, name, value)
+            values = Digests(thing).values
+            if changed := [place[1] for place, digest in then.values.items() if values.get(place, digest) != digest]:
+                warnings.append(
+                    f"{first_few(changed)} changed after {short_name(reference)} was given to the run, "
+                    "so this may not be the code that was trained"
+                )
+        yield warnings
+
+
+def _bind(holder: dict[str, Any] | CellType, name: str, value: Any) -> None:
+    if isinstance(holder, CellType):
+        holder.cell_contents = value
+    elif value is _GONE:
+        del holder[name]
+    else:
+        holder[name] = value
 
 
 def _copy_of(module: Any) -> Any:
@@ -63,65 +105,8 @@ def _copy_of(module: Any) -> Any:
     return copied
 
 
-def name_object(thing: Any) -> str:
-    """Of a data set, a loss or a task. No item is loaded for it."""
-    digest = hashlib.sha256()
-    _Digester(SimpleNamespace(write=digest.update)).dump(thing)
-    name = getattr(thing, "__name__", type(thing).__name__)
-    return hand_in(thing, name if name.isidentifier() else "function", digest.digest())
-
-
-class _Digester(pickle.Pickler):
-    """Goes through all that an object holds. What it writes is only hashed, and could not be read back."""
-
-    def persistent_id(self, thing: Any) -> Any:
-        # Their order changes from one process to the next.
-        return sorted(map(repr, thing)) if isinstance(thing, set | frozenset) else None
-
-    def reducer_override(self, thing: Any) -> Any:
-        # Functions and classes of libraries go by their names.
-        is_code = inspect.isfunction(thing) or inspect.isclass(thing)
-        if is_code and "<" not in thing.__qualname__ and _is_from_a_library(thing):
-            return NotImplemented
-        parts: Any
-        if is_code or isinstance(thing, CodeType):
-            fields = getattr(thing, "model_fields", {}) if inspect.isclass(thing) else {}
-            parts = [*_parts(thing), *((name, repr(field.default)) for name, field in fields.items())]
-        elif isinstance(thing, np.memmap) and thing.filename:
-            status = Path(thing.filename).stat()
-            start = thing.ctypes.data - np.frombuffer(thing._mmap, np.uint8).ctypes.data  # type: ignore[attr-defined]
-            parts = [status.st_size, status.st_mtime_ns, thing.offset, start, thing.shape, thing.strides]
-        elif is_tensor(thing):
-            with suppress(UnsavableError, ValueError):
-                return list, (), None, iter([hashlib.sha256(pack(thing.detach(), {})).digest()])
-            parts = [repr(thing)]
-        elif isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
-            parts = [
-                thing.dtype.str,
-                thing.shape,
-                hashlib.sha256(np.ascontiguousarray(thing).view(np.uint8).data).digest(),
-            ]
-        elif isinstance(thing, ModuleType):
-            parts = [thing.__name__]
-        else:
-            try:
-                reduced = thing.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-            except Exception:  # an open file or a lock, or an object that refuses
-                reduced = type(thing).__name__, getattr(thing, "__dict__", None)
-            parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
-        # As a list's items, which may then refer back to it.
-        return list, (), None, iter(parts)
-
-
-def _is_from_a_library(code: Any) -> bool:
-    module = sys.modules.get(code.__module__)
-    if code.__module__.partition(".")[0] in (*OUR_PACKAGES, *sys.builtin_module_names):
-        return True
-    return code.__module__ != "__main__" and str(getattr(module, "__file__", "")).startswith(LIBRARIES)
-
-
-def _contents(module: str, *things: Any) -> bytes:
-    """The code that these reach within one module, and the numbers, text and arrays which that code can see."""
+def _as_first_released(module: str, *things: Any) -> bytes:
+    """What the first release knew these by, so that its folders resume. This and all below must stay as they are."""
     seen: dict[int, Any] = {}
 
     def walk(thing: Any) -> Iterator[bytes]:
@@ -140,6 +125,16 @@ def _contents(module: str, *things: Any) -> bytes:
                 yield pack(thing, {})
 
     return b"".join(walk(things))
+
+
+def _released_defaults(kind: type) -> list[tuple[str, Any]]:
+    """Without the options that it has come to inherit since."""
+    names = "positives_per_batch batch_size lr lr_schedule lr_drops lr_horizon optimizer gamma weight_decay"
+    inherited = names.split() if issubclass(kind, Descent) else []
+    bases = (base for base in reversed(kind.__mro__) if base not in Descent.__mro__)
+    declared = (name for base in bases for name in inspect.get_annotations(base))
+    fields = getattr(kind, "model_fields", {})
+    return [(name, fields[name].default) for name in dict.fromkeys([*inherited, *declared]) if name in fields]
 
 
 def _is_code_in(module: str, thing: Any) -> bool:

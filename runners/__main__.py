@@ -5,6 +5,8 @@ import importlib
 import sys
 from importlib.metadata import version
 
+from runners.cli.interrupts import hold_until_joined
+
 COMMANDS = {
     "scenarios": "list the bundled scenarios, or copy one out to edit",
     "sim": "run a scenario on a simulated network",
@@ -28,9 +30,15 @@ def main() -> int:
     )
     parser.add_argument("--version", action="version", version=version("gossiplab"))
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
-    command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
-    status: int = importlib.import_module(f"runners.{command}").main(sys.argv[2:])
-    return status
+    if sys.argv[1:2] in (["real"], ["calibrate"]):
+        hold_until_joined()
+    from runners.cli.command import exit_status
+
+    def run() -> int:
+        command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+        return int(importlib.import_module(f"runners.{command}").main(sys.argv[2:]))
+
+    return exit_status(run)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,10 @@
 """Measure, under mpirun, the network and a scenario's compute time, and write a profile for the simulator."""
 
+from runners.cli.interrupts import hold_until_joined
+
+if __name__ == "__main__":
+    hold_until_joined()
+
 import argparse
 import os
 import sys
@@ -18,10 +23,12 @@ from runners.cli.command import (
     run_on_ranks,
 )
 from runners.common.annotations import World
+from runners.common.file_log import guarding_inputs, refuse_input
 from runners.scenario.files import find_scenario
+from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.scenario.profile import profile_text
-from runners.storage.saving import save_text, writing
+from runners.storage.saving import is_standard_output, save_text, writing
 from runners.storage.toml_files import flatten
 from runners.tasks.devices import DeviceRequest
 
@@ -39,12 +46,14 @@ def main(argv: list[str] | None = None) -> int:
     return run_on_ranks(parser, argv, _calibrate)
 
 
+@guarding_inputs()
 def _calibrate(args: argparse.Namespace, world: World) -> int:
     leads = world.rank == 0
     with world.agreeing_on_input():
         path = find_scenario(args.scenario)
         # The scenario may already name the profile that is about to be made.
         scenario = load_scenario(path, [*args.overrides, "profile="], nodes=world.size)
+        Fingerprints().meet(scenario)
         if leads:
             _check_output(args.output, args.overwrite, path)
 
@@ -59,6 +68,8 @@ def _calibrate(args: argparse.Namespace, world: World) -> int:
         experiment = Experiment(
             scenario, DeviceRequest(args.device, world.rank_on_host), range(world.rank, world.rank + 1)
         )
+        if leads:
+            refuse_input(args.output)
     if leads:
         console.show_remarks(warnings=machine_warnings(world))
     with world.aborting_on_failure(), watching_for_others(world) as warnings:
@@ -96,10 +107,11 @@ def _check_output(output: Path, overwrite: bool, scenario: Path) -> None:
             raise InputError(f"-o {output} is a folder; name a file, such as {output / 'profile.toml'}")
         if output.exists() and output.samefile(scenario):
             raise InputError(f"-o {output} is the scenario itself; a profile is a file of its own")
-        if output.exists() and not overwrite:
+        refuse_input(output)
+        if output.is_file() and not overwrite and not is_standard_output(output):
             raise InputError(f"-o {output} exists; choose another name, or add --overwrite")
         output.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(output.parent, os.W_OK):
+    if not os.access(output if output.exists() and not output.is_file() else output.resolve().parent, os.W_OK):
         raise InputError(f"cannot write {output}: its folder is not writable")
 
 

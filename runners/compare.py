@@ -8,8 +8,9 @@ from netsim.errors import InputError
 from runners.calibration.comparison import PARTS, Comparison
 from runners.cli import console
 from runners.cli.command import FAILURE, SUCCESS, add_output_option, command, new_parser
+from runners.common.file_log import guarding_inputs, protect, refuse_input
 from runners.common.formatting import format_seconds
-from runners.storage.results import COMPARISON_FIGURE, RUN_FILES, SUMMARY
+from runners.storage.results import COMPARISON_FIGURE, RUN_FILES, SUMMARY, RunFolder
 from runners.storage.saving import check_picture_name, with_its_folder
 
 
@@ -37,11 +38,14 @@ def main(argv: list[str] | None) -> int:
     return SUCCESS if verdict.same_model and verdict.same_bytes else FAILURE
 
 
+@guarding_inputs()
 def compare_runs(simulated: Path, real: Path, output: Path | None) -> Verdict:
     figure = output or real / COMPARISON_FIGURE
     check_picture_name(figure)
     if figure.name in set(RUN_FILES) - {COMPARISON_FIGURE} and figure.with_name(SUMMARY).exists():
         raise InputError(f"-o {figure} would overwrite a run's own file; choose another name")
+    protect(path for run in (simulated, real) for path in RunFolder(run).files() if path.name != COMPARISON_FIGURE)
+    refuse_input(figure)
     comparison = Comparison.read(simulated, real)
     console.show_rows(
         {

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError
+from runners.cli import console
 from runners.cli.command import SUCCESS, add_output_option, command, new_parser
+from runners.common.file_log import guarding_inputs, protect
 from runners.storage.destination import new_folder
-from runners.storage.results import RUN_FILES
-from runners.storage.saving import PICTURES, save_text, writing
-from runners.studies.outcomes import NOT_SET
+from runners.storage.results import RUN_FILES, SUMMARY, RunFolder
+from runners.storage.saving import PICTURES, is_standard_output, save_text, writing
+from runners.studies.outcomes import INDEX, NOT_SET, TABLE
 from runners.studies.study import Study, load_study
 from runners.studies.tables import as_latex, as_markdown, results_table
 
@@ -24,6 +26,7 @@ REPORT = ".html"
 
 
 @command
+@guarding_inputs()
 def main(argv: list[str] | None) -> int:
     parser = new_parser("plot", __doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
@@ -52,7 +55,8 @@ def main(argv: list[str] | None) -> int:
     args = parser.parse_args(argv)
 
     for path in plot_folders(args.folders, args.output, args.x, args.y, args.by, args.where, args.all):
-        print(path, flush=True)
+        if not is_standard_output(path):
+            print(path, flush=True)
     return SUCCESS
 
 
@@ -78,6 +82,10 @@ def plot_folders(
     if len(xs) > 1 or (len(ys) > 1 and suffix not in TABLES):
         raise InputError("a figure has one --x and one --y; only a table (-o table.md) takes several --y")
     x, y = next(iter(xs), None), next(iter(ys), None)
+    console.show_remarks(warnings=study.warnings)
+    for folder in folders:
+        runs = [RunFolder(path.parent) for path in folder.glob(f"*/{SUMMARY}")] if (folder / INDEX).exists() else []
+        protect([folder / INDEX, folder / TABLE, *(path for run in [RunFolder(folder), *runs] for path in run.files())])
     wanted = _conditions(study, where)
     by = [study.key(name, "--by") for names in by for name in names.split(",")]
     along = [study.key(name, option) for name, option in [(x, "--x"), (y, "--y")] if name and _is_tuned(study, name)]

@@ -7,10 +7,11 @@ from typing import Any
 from netsim.errors import InputError
 from runners.cli import console
 from runners.cli.command import SUCCESS, add_device_option, add_output_option, command, new_parser
+from runners.common.file_log import guarding_inputs, protect, refuse_input
 from runners.scenario.files import parse_overrides
 from runners.scenario.loading import Draft
-from runners.storage.results import RUN_FILES, SCENARIO, RunFolder
-from runners.storage.saving import save_csv, with_its_folder, write_csv
+from runners.storage.results import SCENARIO, RunFolder
+from runners.storage.saving import is_standard_output, save_csv, with_its_folder, write_csv
 from runners.storage.toml_files import read_toml
 from runners.tasks.base import Prediction
 from runners.tasks.devices import DeviceRequest
@@ -21,6 +22,7 @@ NOT_NEEDED = "topology", "network", "data", "model.start_from", "algorithm", "co
 
 
 @command
+@guarding_inputs()
 def main(argv: list[str] | None) -> int:
     parser = new_parser("predict", __doc__)
     parser.add_argument("run", type=Path, metavar="DIR", help="a run's result folder")
@@ -37,9 +39,11 @@ def main(argv: list[str] | None) -> int:
     add_device_option(parser)
     args = parser.parse_args(argv)
 
-    inputs = [path.resolve() for path in (args.data, *(args.run / name for name in RUN_FILES))]
-    if args.output is not None and args.output.resolve() in inputs:
-        raise InputError(f"-o {args.output} would overwrite the data or the run; choose another file")
+    if args.output is not None and args.output.is_dir():
+        raise InputError(f"-o {args.output} is a folder; name a file, such as {args.output / 'scores.csv'}")
+    protect([args.data, *RunFolder(args.run).files()])
+    if args.output is not None:
+        refuse_input(args.output)
     prediction = predict(run := RunFolder(args.run), args.data, args.top, DeviceRequest(args.device))
     console.show_remarks(prediction.notes)
     metrics = task_of(run, run.read_summary()).metrics.rows(prediction.metrics)
@@ -48,7 +52,8 @@ def main(argv: list[str] | None) -> int:
         console.show_rows(metrics, file=sys.stderr)
     else:
         save_csv(with_its_folder(args.output), prediction.rows)
-        console.show_rows(metrics | {"predictions": str(args.output)})
+        aside = sys.stderr if is_standard_output(args.output) else None
+        console.show_rows(metrics | {"predictions": str(args.output)}, file=aside)
     return SUCCESS
 
 

@@ -1,5 +1,10 @@
 """Run a scenario under mpirun, one node a rank, with real messages."""
 
+from runners.cli.interrupts import hold_until_joined
+
+if __name__ == "__main__":
+    hold_until_joined()
+
 import argparse
 import sys
 

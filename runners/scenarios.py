@@ -1,6 +1,5 @@
 """List the bundled scenarios and sweeps, show one, or copy one out to edit."""
 
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from netsim.errors import InputError
 from runners.cli.command import SUCCESS, command, new_parser
 from runners.cli.console import show_rows
 from runners.scenario.files import bundled_names, find_bundled
-from runners.storage.saving import save_text, writing
+from runners.storage.saving import is_standard_output, save_text, writing
 from runners.storage.toml_files import read_toml
 
 
@@ -45,11 +44,12 @@ def _command_for(path: Path) -> str:
 def _copy(source: Path, out: str) -> None:
     with writing(Path(out)):
         copy = Path(out, source.name) if out.endswith("/") or Path(out).is_dir() else Path(out)
-        if os.path.lexists(copy):
+        if copy.is_file() and not is_standard_output(copy):
             raise InputError(f"{copy} already exists; give -o another name")
         copy.parent.mkdir(parents=True, exist_ok=True)
     save_text(copy, source.read_text(encoding="utf-8"))
-    print(f"Edit {copy}, and run it with: gossiplab {_command_for(source)} {shlex.quote(str(copy))}")
+    if copy.is_file() and not is_standard_output(copy):
+        print(f"Edit {copy}, and run it with: gossiplab {_command_for(source)} {shlex.quote(str(copy))}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from netsim.errors import InputError
 from netsim.limits import usable_cores
 from runners.cli import console
 from runners.cli.command import FAILURE, SUCCESS, add_device_option, add_set_option, command, new_parser
+from runners.common.file_log import guarding_inputs
 from runners.common.formatting import setting_label
 from runners.scenario.files import Override, find_scenario
 from runners.scenario.profile import profile_warnings
@@ -43,6 +44,7 @@ def main(argv: list[str] | None) -> int:
     return status
 
 
+@guarding_inputs()
 def run_sweep(
     path: Path,
     overrides: Sequence[Override | str],
@@ -63,19 +65,22 @@ def run_sweep(
     from runners.studies.tables import as_text, results_table
     from runners.sweeps.jobs import check_points
 
-    on_gpu = check_points(sweep, device)
+    fingerprints, on_gpu = check_points(sweep, device)
     console.show_rows(_plan(sweep))
     warnings = dict.fromkeys(warning for point in sweep.points for warning in profile_warnings(point.scenario))
     console.show_remarks(warnings=list(warnings)[:MOST_WARNINGS])
+    notes = (note for point in sweep.points for note in fingerprints[point.folder_name].notes(point.scenario))
+    console.show_remarks(list(dict.fromkeys(notes))[:MOST_WARNINGS])
     if dry_run:
         return SUCCESS, None
-    folder = SweepFolder(chosen or new_folder(default_name), sweep)
+    folder = SweepFolder(chosen or new_folder(default_name), sweep, fingerprints)
     with folder.held():
-        folder.check_resumable()
+        console.show_remarks(warnings=folder.check_resumable())
         try:
             _run(sweep, folder, jobs or (gpu_count() if on_gpu else len(usable_cores())), device)
         finally:
             rows = folder.write_index()
+        console.show_remarks(warnings=folder.mixed_files())
     statuses = Counter(row["status"] for row in rows)
     replayed = sum(bool(row.get("replayed_from")) for row in rows)
     study = load_study([folder.path]).chosen()

@@ -13,13 +13,16 @@ from netsim.topologies import TOPOLOGIES
 from netsim.units import SIZE
 from runners.cli import console
 from runners.cli.command import SUCCESS, add_output_option, add_scenario_argument, add_set_option, command, new_parser
+from runners.common.file_log import guarding_inputs
 from runners.scenario.files import find_scenario
+from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.saving import check_picture_name, with_its_folder
 
 
 @command
+@guarding_inputs()
 def main(argv: list[str] | None) -> int:
     parser = new_parser("topology", __doc__)
     add = parser.add_argument
@@ -48,6 +51,7 @@ def main(argv: list[str] | None) -> int:
         check_picture_name(args.output)
     path = find_scenario(args.scenario)
     scenario = load_scenario(path, [*_as_overrides(args), *args.overrides])
+    Fingerprints().meet(scenario)
     message_bytes = _message_bytes(args.message_size, scenario)
     subject = "ranking" if args.ranking else scenario.topology.name
     figure = args.output or Path("results", f"topology-{subject}-{scenario.topology.nodes}.png")

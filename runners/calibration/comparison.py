@@ -11,6 +11,7 @@ from netsim.backends.timeline import COMPUTING
 from netsim.errors import InputError
 from netsim.units import SIZE
 from runners.common.formatting import format_bytes, setting_label
+from runners.scenario.fingerprints import differences, flat_settings
 from runners.storage.results import RunFolder
 
 # Real runs ignore the simulated hardware, and these two keys change no number.
@@ -138,12 +139,18 @@ class Comparison(NamedTuple):
 
     def differing_settings(self) -> list[str]:
         simulated, real = self.simulated.settings, self.real.settings
-        return [
-            f"{key} is {setting_label(simulated.get(key, 'unset'))} in the simulated run "
+        written = {
+            key: f"{key} is {setting_label(simulated.get(key, 'unset'))} in the simulated run "
             f"and {setting_label(real.get(key, 'unset'))} in the real one"
             for key in simulated | real
-            if simulated.get(key) != real.get(key) and key.split(".")[0] not in IGNORED_SETTINGS
-        ]
+            if simulated.get(key) != real.get(key)
+        }
+        first, second = (run.folder.read_fingerprint() or {} for run in self)
+        changed, doubts = differences(first, second)
+        # A key that only one has may have come with a later release.
+        later = flat_settings(first).keys() ^ flat_settings(second).keys()
+        read = {key: f"the runs read another {key}" for key in changed if key not in later}
+        return [text for key, text in (read | written).items() if key.split(".")[0] not in IGNORED_SETTINGS] + doubts
 
     def causes(self) -> list[str]:
         """Other than differing settings, what may have made the models or the bytes differ."""

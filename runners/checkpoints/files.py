@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from netsim.backends.tape import check_counts, check_tape, messages_among
 from runners.checkpoints.states import skim
 from runners.storage.archive import by_rank, node_parts, read_archive, write_archive
-from runners.storage.records import Record, Resumption, decoding
+from runners.storage.records import READ, Reads, Record, Resumption, decoding
 from runners.storage.results import CHECKPOINTS, METRICS
 from runners.storage.saving import writing
 
@@ -40,6 +40,7 @@ class Checkpoint(NamedTuple):
         record, parts = read_archive(path)
         with decoding(path):
             header = CheckpointHeader.model_validate(record)
+            Reads.model_validate(header.settings.get(READ, {}))
             nodes = by_rank(parts, header.settings["topology"]["nodes"])
             if max(_check_node(skim(packed), rank, len(nodes)) for rank, packed in enumerate(nodes)) != header.step:
                 raise ValueError("the nodes are at another step")

@@ -1,6 +1,8 @@
 """Saving a run as it goes; and what `--resume` finds in a folder, and whether a scenario may go on from it."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from netsim.errors import InputError
@@ -8,9 +10,19 @@ from runners.checkpoints.files import Checkpoint, CheckpointHeader, newest_first
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.schema import Scenario
 from runners.storage.records import DamagedError, Resumption
-from runners.storage.results import INPUTS, METRICS, RUN_FILES, SCENARIO, SUMMARY, RunFolder
+from runners.storage.results import CHECKPOINTS, EXTENSION, INPUTS, RUN_FILES, SCENARIO, SUMMARY, RunFolder
+from runners.storage.saving import remove, writing
 
 START_AGAIN = "start again with --overwrite in place of --resume"
+
+
+class ChangedError(InputError):
+    def __init__(self, folder: Path, changed: list[str]) -> None:
+        super().__init__(
+            f"{folder} was run with another {', '.join(changed)}, and that change would alter its numbers so far. "
+            f"Undo it (see {folder / SCENARIO}; a file counts by its contents), or {START_AGAIN}"
+        )
+        self.changed = changed
 
 
 class Saver:
@@ -23,8 +35,10 @@ class Saver:
         folder: RunFolder,
         backend: str,
         start: CheckpointHeader | None,
+        finished_step: int | None = None,
     ) -> None:
-        """`start` tells of the checkpoint from which the run goes on."""
+        """`start` tells of the checkpoint from which the run goes on. That of a `finished_step` is kept."""
+        self._kept = None if finished_step is None else path_of(folder.path, finished_step)
         self.saved_step = None if start is None else start.step
         self.evaluated_step = -1 if start is None else start.evaluated_step
         self.resumed: list[Resumption] = []
@@ -40,7 +54,7 @@ class Saver:
             return "there is no checkpoint to go on from"
         return f"`--resume --out {self._folder.path}` goes on from the checkpoint of step {self.saved_step:,}"
 
-    def save(self, step: int, time_s: float, nodes: list[Any]) -> None:
+    def save(self, step: int, time_s: float, nodes: list[Any], metrics: Path) -> None:
         header = CheckpointHeader(
             step=step,
             evaluated_step=self.evaluated_step,
@@ -50,12 +64,24 @@ class Saver:
             settings=self._fingerprints.of(self._scenario, step),
             resumed=self.resumed,
         )
-        newest = Checkpoint(header, (self._folder.path / METRICS).read_bytes(), nodes).write(self._folder.path)
+        newest = Checkpoint(header, metrics.read_bytes(), nodes).write(self._folder.path)
         if step != self.saved_step:
             before = None if self.saved_step is None else path_of(self._folder.path, self.saved_step)
-            for path in set(newest_first(self._folder.path)) - {newest, before}:
-                path.unlink(missing_ok=True)
+            for path in set(newest_first(self._folder.path)) - {newest, before, self._kept}:
+                remove(path)
         self.saved_step = step
+
+    def forget_finished(self) -> None:
+        for path in newest_first(self._folder.path)[2:]:
+            remove(path)
+
+    def hand_over(self, other: RunFolder) -> None:
+        """Moves those that came after the finished step's."""
+        paths = newest_first(self._folder.path)
+        with writing(other.path):
+            for path in paths[: paths.index(self._kept)] if self._kept in paths else ():
+                (other.path / CHECKPOINTS).mkdir(exist_ok=True)
+                path.replace(other.path / CHECKPOINTS / path.name)
 
 
 @dataclass(frozen=True)
@@ -78,29 +104,46 @@ class EarlierRun:
             raise DamagedError(f"{' and '.join(damaged)}, and there is no earlier checkpoint; {START_AGAIN}")
         return cls(folder, None, [])
 
+    @cached_property
+    def fingerprint(self) -> dict[str, Any] | None:
+        return self.folder.read_fingerprint() if self.checkpoint is None else self.checkpoint.header.settings
+
     @property
     def planned_steps(self) -> int | None:
         if self.checkpoint is not None:
             return self.checkpoint.header.planned_steps
-        before = self.folder.read_fingerprint()
-        return None if before is None else before.get("steps")
+        return None if self.fingerprint is None else self.fingerprint.get("steps")
+
+    def latest_scenario(self, given: Path) -> Path:
+        """The run's own stands for that of an extension which was stopped."""
+        extension = self.folder.path / EXTENSION / SCENARIO
+        return extension if extension.exists() and given.resolve() == (self.folder.path / SCENARIO).resolve() else given
+
+    def check_reads(self, scenario: Scenario, fingerprints: Fingerprints) -> list[str]:
+        """Once the data are loaded, refuses a run that has read anything else. Returns warnings."""
+        if self.fingerprint is None:
+            return []
+        changed, doubts = fingerprints.compare(self.fingerprint, scenario, self._step)
+        if changed:
+            raise ChangedError(self.folder.path, changed)
+        if self.checkpoint is None and not (self.folder.path / SUMMARY).exists():
+            return []
+        fingerprints.go_on_from(self.fingerprint)
+        return [f"this may not be the run that {self.folder.path} holds: {doubt}" for doubt in doubts]
+
+    @property
+    def _step(self) -> int | None:
+        return None if self.checkpoint is None else self.checkpoint.header.step
 
     def leaves_work_for(self, scenario: Scenario, fingerprints: Fingerprints) -> bool:
-        """Refuses a scenario under which the run so far would have gone otherwise."""
-        path, step = self.folder.path, 0 if self.checkpoint is None else self.checkpoint.header.step
-        if self.checkpoint is not None:
-            changed = fingerprints.changes(self.checkpoint.header.settings, scenario, step)
-        elif (before := self.folder.read_fingerprint()) is not None:
-            changed = fingerprints.changes(before, scenario)
-        elif any((path / name).exists() for name in RUN_FILES):
-            raise InputError(f"{path} has no {INPUTS} to tell which run it holds; {START_AGAIN}")
-        else:
+        """Refuses settings under which the run so far would have gone otherwise."""
+        path = self.folder.path
+        if self.fingerprint is None:
+            if any((path / name).exists() for name in RUN_FILES):
+                raise InputError(f"{path} has no {INPUTS} to tell which run it holds; {START_AGAIN}")
             return True
-        if changed:
-            raise InputError(
-                f"{path} was run with another {', '.join(changed)}, and that change would alter its numbers so far. "
-                f"Undo it (see {path / SCENARIO}; a file counts by its contents), or {START_AGAIN}"
-            )
+        if changed := fingerprints.changes(self.fingerprint, scenario, self._step):
+            raise ChangedError(path, changed)
         summary = self.folder.read_summary() if (path / SUMMARY).exists() else {}
         if summary.get("status") == "diverged":
             if self.checkpoint is None:
@@ -108,13 +151,11 @@ class EarlierRun:
                 raise InputError(f"{path} diverged, and would again; {mend}, and {START_AGAIN}")
             # Its checkpoint is from before that, and a drop of the learning rate ahead may yet save it.
             summary = {}
-        if scenario.steps is not None and scenario.steps < (reached := summary.get("steps", step)):
-            raise InputError(f"steps: {path} has come to step {reached:,} already; ask for that many or more")
-        if not summary:
-            return True
-        if scenario.steps in (None, summary["steps"]):
+        if summary and scenario.steps in (None, summary["steps"]):
             return False
-        if self.checkpoint is None:
+        if scenario.steps is not None and scenario.steps < (reached := max(summary.get("steps", 0), self._step or 0)):
+            raise InputError(f"steps: {path} has come to step {reached:,} already; ask for that many or more")
+        if summary and self.checkpoint is None:
             raise InputError(f"{path} is finished and has kept no checkpoint to go on from; {START_AGAIN}")
         return True
 

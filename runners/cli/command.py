@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import errno
 import io
 import os
 import signal
@@ -24,6 +25,7 @@ SUCCESS, FAILURE, BAD_INPUT = 0, 1, 2
 SIGNALLED = 128
 # A launcher may kill all processes when one fails, so the silent ones give the first time to speak.
 FIRST_WORD_S = 2.0
+FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -68,24 +70,40 @@ def command(main: Callable[[list[str] | None], int]) -> Callable[..., int]:
 def exit_status(action: Callable[[], int], speak: bool = True) -> int:
     """Run a command. Expected errors get one line, if this process is the one to `speak`; bugs keep their traceback."""
     try:
-        return action()
+        try:
+            return action()
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
     except InputError as error:
         status, message = BAD_INPUT, str(error)
     except (DeadlockError, MemoryError) as error:
         status, message = FAILURE, str(error) or "out of memory"
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again as it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as `head`, has had enough.
+        _drop_output()
         return FAILURE
     except KeyboardInterrupt:
         status, message = SIGNALLED + signal.SIGINT, "interrupted"
     except Exception as error:
-        if (trace := user_traceback(error)) is None:
+        if (trace := user_traceback(error)) is not None:
+            status, message = FAILURE, f"your code failed:\n{trace.rstrip()}"
+        elif isinstance(error, OSError) and error.errno in FULL and error.filename is None:
+            # Files are written under `writing`, which names them.
+            _drop_output()
+            status, message = BAD_INPUT, f"cannot write to standard output: {error.strerror}"
+        else:
             raise
-        status, message = FAILURE, f"your code failed:\n{trace.rstrip()}"
     if speak:
-        show_error(message)
+        with contextlib.suppress(OSError):
+            show_error(message)
     return status
+
+
+def _drop_output() -> None:
+    """Or Python would complain again as it flushes on exit."""
+    with contextlib.suppress(io.UnsupportedOperation):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def run_on_ranks(
@@ -101,13 +119,16 @@ def run_on_ranks(
         else:
             time.sleep(FIRST_WORD_S)
         return BAD_INPUT
-    if world.rank == 0:
-        args = parser.parse_args(argv)
-    else:
+
+    def parse() -> argparse.Namespace:
+        if world.rank == 0:
+            return parser.parse_args(argv)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            args = parser.parse_args(argv)
+            return parser.parse_args(argv)
 
     def run() -> int:
+        with world.aborting_on_failure(shared=SystemExit):
+            args = parse()
         with world.aborting_on_failure(shared=InputError):
             return body(args, world)
 

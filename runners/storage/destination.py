@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from netsim.errors import InputError
-from runners.storage.results import METRICS, RUN_FILES, SCENARIO, RunFolder
+from runners.common.file_log import refuse_input, release
+from runners.storage.results import EXTENSION, METRICS, RUN_FILES, SCENARIO, SCENARIO_HEADING, RunFolder
 from runners.storage.saving import writing
 
 LOCK, RESULTS = ".lock", Path("results")
@@ -24,7 +25,7 @@ class Destination(ExitStack):
             asked = asked or scenario.parent
         self.path = asked or (latest_folder(default_name) if resume else None)
         self._default_name, self._overwrite, self._resume = default_name, overwrite, resume
-        self._held = False
+        self._scenario, self._held = scenario, False
         self.notes = []
         of_other_backend = f"{scenario.stem}-{'mpi' if backend == 'sim' else 'sim'}"
         if self.path is None and resume and (other := latest_folder(of_other_backend)):
@@ -50,7 +51,8 @@ class Destination(ExitStack):
             )
         return RunFolder(path) if self._resume else None
 
-    def claim(self) -> RunFolder:
+    def claim(self, as_written: bool) -> RunFolder:
+        """`as_written` says that no setting of the scenario is overridden."""
         if self.path is None:
             self.path = new_folder(self._default_name)
         if not self._held:
@@ -59,9 +61,18 @@ class Destination(ExitStack):
             # Another run may have come and gone since the check, and its checkpoints have not been read.
             self._resume = False
             self.check()
+        folder, own, keeping = RunFolder(self.path), self.path / SCENARIO, []
+        if own.exists() and own.samefile(self._scenario):
+            if self._resume:
+                release(own)
+                release(self.path / EXTENSION / SCENARIO)
+            elif as_written and own.read_bytes().startswith(SCENARIO_HEADING.encode()):
+                keeping = [SCENARIO]
         if self._overwrite:
-            RunFolder(self.path).clear()
-        return RunFolder(self.path)
+            folder.clear(keeping)
+        for path in folder.files() if self._resume else ():
+            refuse_input(path)
+        return folder
 
     def _hold(self, path: Path) -> None:
         if not self._held:

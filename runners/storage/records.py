@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationE
 from netsim.errors import InputError
 
 FORMAT_VERSION = 1
-VERSION, SEAL = "format_version", "sha256"
+VERSION, SEAL, READ = "format_version", "sha256", "read"
 
 
 class DamagedError(InputError):
@@ -89,6 +90,24 @@ class Resumption(Record):
     """The one that ran the part before."""
     warm: bool
     """Whether the messages in flight were lost, so that the run differs from one that was never stopped."""
+
+
+class Reads(Record):
+    """What a run has read besides the files that its settings name, as digests."""
+
+    contents: dict[str, str] = Field({})
+    """Of folders, and of the modules and variables that the user's code loads. A name starts with its dotted key."""
+    companions: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field([])
+    """The name and digest of each file that a reader found beside the data, in the order of reading."""
+    opened: dict[str, str] = Field({})
+    """By their paths, the files that the user's code opened."""
+    values: dict[str, str] = Field({})
+    """What that code finds under the names that it reads."""
+    variables: dict[str, str] = Field({})
+    """Those of the environment that its functions name."""
+    python: str = "{}.{}".format(*sys.version_info)
+    """The digests of values hold only within one version."""
+    unrecorded: list[str] = Field([])
 
 
 class Definition(Record):

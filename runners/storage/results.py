@@ -6,10 +6,11 @@ sealed record; anybody else's .safetensors file is read without one.
 
 import csv
 import hashlib
+import itertools
 import json
 import os
 import tomllib
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +21,9 @@ import tomli_w
 from pydantic import BaseModel
 
 from netsim.errors import InputError
-from runners.storage.records import Summary, decoding, parse, seal, unseal, versioned
-from runners.storage.saving import replacing, save_text, write_csv, writing
+from runners.common.file_log import protect, refuse_input
+from runners.storage.records import READ, Reads, Summary, decoding, parse, seal, unseal, versioned
+from runners.storage.saving import remove, replacing, save_text, write_csv, writing
 from runners.storage.toml_files import flatten, read_toml
 
 M = TypeVar("M", bound=BaseModel)
@@ -37,6 +39,9 @@ TIMELESS_FILES = MODEL, PREPROCESSING, PRECISION_RECALL, PRECISION_RECALL_FIGURE
 # These are written as a run ends. The summary is first, since it marks the others as complete.
 FINAL_FILES = SUMMARY, CONVERGENCE_FIGURE, COMPARISON_FIGURE, TRACE, TAPE, *TIMELESS_FILES
 RUN_FILES = *FINAL_FILES, SCENARIO, METRICS, INPUTS
+CHECKPOINT_FILES = f"{CHECKPOINTS}/step-*.zip"
+# The folder in which a run that has a result goes on until the new one is whole, and its name if that is worse.
+EXTENSION, DIVERGED = "extension", "diverged"
 SCENARIO_HEADING = "# Every setting of this run. Running this file repeats it.\n"
 COPY_AGAIN = "copy the run's folder again, whole"
 # One key only, since safetensors writes several in a random order.
@@ -47,16 +52,52 @@ METADATA_KEY = "gossiplab"
 class RunFolder:
     path: Path
 
-    def clear(self) -> None:
+    def files(self) -> list[Path]:
+        """The run's own, as far as they are there."""
+        return self._matching([*RUN_FILES, *self.task_files(), CHECKPOINT_FILES])
+
+    def clear(self, keeping: Collection[str] = ()) -> None:
         """Removes the run's own files, and no others."""
+        self._remove([name for name in [*RUN_FILES, *self.task_files(), CHECKPOINT_FILES] if name not in keeping])
         self.remove_checkpoints()
-        self._remove([*RUN_FILES, *self.task_files()])
+        if (self.path / EXTENSION / SCENARIO).exists():
+            RunFolder(self.path / EXTENSION).discard()
+
+    def discard(self) -> None:
+        self.clear()
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def new_extension(self) -> "RunFolder":
+        extension = RunFolder(self.path / EXTENSION)
+        with writing(extension.path):
+            extension.path.mkdir(exist_ok=True)
+        return extension
+
+    def set_aside(self, name: str) -> "RunFolder":
+        """Under that name beside its own, with a number if need be."""
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        free = next(path for path in map(self.path.with_name, names) if not os.path.lexists(path))
+        with writing(free):
+            return RunFolder(self.path.rename(free))
 
     def rewind(self, metrics: bytes) -> None:
         """Makes the folder that of a run under way, with these rows so far."""
-        self._remove([*FINAL_FILES, *self.task_files()])
+        self._remove([*FINAL_FILES, *self.task_files(), METRICS])
         with replacing(self.path / METRICS) as temporary:
             temporary.write_bytes(metrics)
+
+    def take_results(self, source: "RunFolder", toml: str) -> None:
+        """In place of its own. The summary goes first and comes last, so a kill leaves a run that resumes."""
+        names = dict.fromkeys([INPUTS, METRICS, *source.task_files(), *reversed(FINAL_FILES)])
+        for name in names:
+            refuse_input(self.path / name)
+        self._remove([*FINAL_FILES, *self.task_files()])
+        self.write_scenario(toml)
+        with writing(self.path):
+            for path in source._matching(names):
+                path.replace(self.path / path.name)
+        source.discard()
 
     def task_files(self) -> list[str]:
         """What the task of a finished run has added. None of it depends on how long anything took."""
@@ -65,19 +106,24 @@ class RunFolder:
         return []
 
     def remove_checkpoints(self) -> None:
-        self._remove([f"{CHECKPOINTS}/step-*.zip"])
+        self._remove([CHECKPOINT_FILES])
         with suppress(OSError):
             (self.path / CHECKPOINTS).rmdir()
 
-    def _remove(self, patterns: Iterable[str]) -> None:
-        """Also removes what a killed run left half written."""
-        leftovers = [f".[0-9]*.{name}" for name in RUN_FILES] + [f"{CHECKPOINTS}/.[0-9]*.step-*.zip"]
-        with writing(self.path):
-            for pattern in [*patterns, *leftovers]:
-                for path in self.path.glob(pattern):
-                    path.unlink()
+    def _matching(self, patterns: Iterable[str]) -> list[Path]:
+        found = (self.path.glob(pattern) if "*" in pattern else [self.path / pattern] for pattern in patterns)
+        return [path for path in dict.fromkeys(itertools.chain(*found)) if os.path.lexists(path)]
 
-    def write_scenario(self, toml: str, fingerprint: Mapping[str, Any], moves_with: Path | None = None) -> None:
+    def _remove(self, patterns: Iterable[str]) -> None:
+        """None of them if one is an input. Also removes what a killed run left half written."""
+        leftovers = [f".[0-9]*.{name}" for name in RUN_FILES] + [f"{CHECKPOINTS}/.[0-9]*.step-*.zip"]
+        paths = self._matching([*patterns, *leftovers])
+        for path in paths:
+            refuse_input(path)
+        for path in paths:
+            remove(path)
+
+    def write_scenario(self, toml: str, moves_with: Path | None = None) -> None:
         """Files within this folder, or within the one that it `moves_with`, get relative paths."""
         document, here = tomllib.loads(toml), self.path.resolve()
         within = f"{here if moves_with is None else moves_with.resolve()}{os.sep}"
@@ -86,8 +132,16 @@ class RunFolder:
                 # An algorithm of the user's own may have text options that only look like paths.
                 if isinstance(value, str) and value.startswith(within) and (name != "algorithm" or key == "name"):
                     table[key] = f"./{os.path.relpath(value, here)}".replace("./../", "../", 1)
-        save_text(self.path / INPUTS, seal({"settings": fingerprint}))
-        save_text(self.path / SCENARIO, SCENARIO_HEADING + tomli_w.dumps(document))
+        self._save(SCENARIO, SCENARIO_HEADING + tomli_w.dumps(document))
+
+    def write_fingerprint(self, fingerprint: Mapping[str, Any]) -> None:
+        self._save(INPUTS, seal({"settings": fingerprint}))
+
+    def _save(self, name: str, text: str) -> None:
+        # A link may lead into the run from which this one was copied.
+        if (self.path / name).is_symlink():
+            remove(self.path / name)
+        save_text(self.path / name, text)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         save_text(self.path / SUMMARY, json.dumps(versioned(summary), indent=2, allow_nan=False) + "\n")
@@ -130,7 +184,9 @@ class RunFolder:
         if not (path := self.path / INPUTS).exists():
             return None
         with decoding(path, COPY_AGAIN):
-            return dict(unseal(path, path.read_bytes())["settings"])
+            fingerprint = dict(unseal(path, path.read_bytes())["settings"])
+            Reads.model_validate(fingerprint.get(READ, {}))
+            return fingerprint
 
     def read_scenario(self) -> dict[str, Any]:
         """Its settings by dotted key, unchecked."""
@@ -182,6 +238,7 @@ def read_weights(path: Path, framework: Literal["np", "pt"] = "np") -> dict[str,
     from safetensors import SafetensorError, safe_open
 
     path, mend = path / MODEL if path.is_dir() else path, "copy it again"
+    protect([path])
     try:
         with safe_open(path, framework) as file:
             sealed = (file.metadata() or {}).get(METADATA_KEY)

@@ -30,6 +30,7 @@ from runners.studies.outcomes import (
     outcome_of,
 )
 from runners.studies.tuning import mark_chosen, rank_candidates
+from runners.studies.versions import VERSION_KEY, label_by_contents, number_versions
 
 NODES, TASK = "topology.nodes", "task"
 MOST_SETTINGS_NAMED = 4
@@ -272,9 +273,12 @@ def _load_runs(paths: list[Path]) -> Study:
     folders = [RunFolder(path) for path in paths]
     settings = [{"backend": folder.read_summary()["backend"], **folder.read_scenario()} for folder in folders]
     keys = dict.fromkeys(key for each in settings for key in each)
-    labels = [
-        {key: _label(each.get(key, NOT_SET), path) for key in keys} for each, path in zip(settings, paths, strict=True)
-    ]
+    fingerprints = [folder.read_fingerprint() or {} for folder in folders]
+    columns = []
+    for key in keys:
+        written = [each.get(key, NOT_SET) for each in settings]
+        columns.append(label_by_contents(key, written, list(map(_label, written, paths)), fingerprints))
+    labels = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
     # Names first, and then only the keys that tell further runs apart: another algorithm brings many other options.
     telling = [SEED]
     for key in sorted(keys, key=lambda key: key.rpartition(".")[2] not in SELF_EXPLAINING):
@@ -283,6 +287,10 @@ def _load_runs(paths: list[Path]) -> Study:
     # A reader must see which runs' costs are those of another model.
     if FULL_SIZE in keys and FULL_SIZE not in telling and _distinct(labels, [FULL_SIZE]) > 1:
         telling.append(FULL_SIZE)
+    versions, warnings = number_versions([tuple(each[key] for key in telling[1:]) for each in labels], fingerprints)
+    if len(set(versions)) > 1:
+        telling.append(VERSION_KEY)
+        labels = [each | {VERSION_KEY: version} for each, version in zip(labels, versions, strict=True)]
     if _distinct(labels, telling) < len(paths):
         telling.append("run")
     common = os.path.commonpath(paths)
@@ -293,7 +301,8 @@ def _load_runs(paths: list[Path]) -> Study:
         )
         for each, folder in zip(labels, folders, strict=True)
     ]
-    return Study(paths[0].name if len(paths) == 1 else "runs", _axes_of(runs, telling), runs, None, {})
+    name = paths[0].name if len(paths) == 1 else "runs"
+    return Study(name, _axes_of(runs, telling), runs, None, {}, warnings=warnings)
 
 
 def _label(setting: object, folder: Path) -> str:

@@ -1,17 +1,19 @@
 """A sweep's folder: a run folder for each point, sweep.json to index them and sweep.csv to list their results."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netsim.errors import InputError
-from runners.scenario.fingerprints import Fingerprints
+from netsim.errors import InputError, first_few
+from runners.common.file_log import refuse_input
+from runners.scenario.fingerprints import Differences, Fingerprints
 from runners.storage.destination import holding, latest_folder
-from runners.storage.records import DamagedError, versioned
-from runners.storage.results import INPUTS, SUMMARY, RunFolder
+from runners.storage.records import READ, DamagedError, versioned
+from runners.storage.results import INPUTS, LOG, SUMMARY, RunFolder
 from runners.storage.saving import save_csv, save_text, writing
 from runners.studies.outcomes import COSTS_TO_TARGET, INDEX, NOT_SET, TABLE, Index, LabelledRun, RunOutcome, outcome_of
 from runners.studies.tuning import mark_chosen
@@ -30,11 +32,12 @@ def find_folder(asked: Path | None, default_name: str, resume: bool) -> Path | N
 
 
 class SweepFolder:
-    def __init__(self, path: Path, sweep: Sweep) -> None:
+    def __init__(self, path: Path, sweep: Sweep, fingerprints: dict[str, Fingerprints]) -> None:
+        """`fingerprints` are by the names of the points' folders."""
         self.path = path
         self.errors: dict[str, str] = {}
         self._sweep = sweep
-        self._fingerprints = Fingerprints()
+        self._fingerprints = fingerprints
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -43,16 +46,32 @@ class SweepFolder:
         with holding(self.path, "sweep"):
             yield
 
-    def check_resumable(self) -> None:
-        """Finished runs are kept, so they must be runs of this very sweep."""
+    def check_resumable(self) -> list[str]:
+        """Finished runs are kept, so they must be runs of this very sweep. Returns warnings."""
+        for path in self.path / INDEX, self.path / TABLE, *(self.path_of(point) / LOG for point in self._sweep.points):
+            refuse_input(path)
+        warnings: list[str] = []
         self._follow_renamed_points()
         mend = "undo that change, or choose another --out"
         points = {point.folder_name: point for point in self._sweep.points}
         for folder in sorted(path.parent for path in self.path.glob(f"*/{INPUTS}") if (path.parent / SUMMARY).exists()):
             if (point := points.get(folder.name)) is None:
                 raise InputError(f"{folder} is a finished run that the sweep no longer lists; delete it, or {mend}")
-            if changed := self._changes(folder, point):
+            changed, doubts = self._compare(folder, point)
+            if changed:
                 raise InputError(f"{folder} was run with another {', '.join(changed)}; {mend}")
+            warnings += doubts
+        return [f"the runs in {self.path} may be of another sweep: {doubt}" for doubt in dict.fromkeys(warnings)]
+
+    def mixed_files(self) -> list[str]:
+        """Warnings of files that the user's code opened as the points ran, and that changed between two of them."""
+        versions = defaultdict(set)
+        for point in filter(self.is_finished, self._sweep.points):
+            reads = (RunFolder(self.path_of(point)).read_fingerprint() or {}).get(READ, {})
+            for path, digest in reads.get("opened", {}).items():
+                versions[path].add(digest)
+        mixed = [path for path, digests in versions.items() if len(digests) > 1]
+        return [f"{first_few(mixed)} changed during the sweep, so its runs are not comparable"] * bool(mixed)
 
     def path_of(self, point: Point) -> Path:
         return self.path / point.folder_name
@@ -67,7 +86,10 @@ class SweepFolder:
             path.mkdir(exist_ok=True)
         if not self._holds(path, point):
             RunFolder(path).clear()
-        RunFolder(path).write_scenario(point.scenario.to_toml(), self._fingerprints.of(point.scenario), self.path)
+        for file in RunFolder(path).files():
+            refuse_input(file)
+        RunFolder(path).write_fingerprint(self._fingerprints[point.folder_name].of(point.scenario))
+        RunFolder(path).write_scenario(point.scenario.to_toml(), self.path)
         return path
 
     def _outcome(self, point: Point) -> RunOutcome:
@@ -75,13 +97,15 @@ class SweepFolder:
         outcome = outcome_of(RunFolder(self.path_of(point)), self.errors.get(point.folder_name), self._sweep.target)
         return replace(outcome, table={}, summary={})
 
-    def _changes(self, folder: Path, point: Point) -> list[str]:
+    def _compare(self, folder: Path, point: Point) -> Differences:
         before = RunFolder(folder).read_fingerprint() or {}
-        return self._fingerprints.changes(before, point.scenario, free=("checkpoint_every", "profile"))
+        return self._fingerprints[point.folder_name].compare(
+            before, point.scenario, free=("checkpoint_every", "profile")
+        )
 
     def _holds(self, folder: Path, point: Point) -> bool:
         with suppress(DamagedError):
-            return not self._changes(folder, point)
+            return not self._compare(folder, point).changed
         return False
 
     def _follow_renamed_points(self) -> None:

@@ -13,12 +13,15 @@ from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.topologies.mixing import Mixing
 from runners.checkpoints.files import newest_first
+from runners.checkpoints.resuming import ChangedError
+from runners.common.file_log import guarding_inputs
 from runners.common.user_code import HANDED_IN, user_traceback
+from runners.scenario.fingerprints import FREE_KEYS, Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.archive import read_tapes
 from runners.storage.records import DamagedError
-from runners.storage.results import LOG, METRICS, SCENARIO, SUMMARY, TAPE, RunFolder
+from runners.storage.results import INPUTS, LOG, METRICS, SCENARIO, SUMMARY, TAPE, RunFolder
 from runners.storage.saving import csv_text, replacing
 from runners.sweeps.definition import Point, Sweep, blaming
 from runners.sweeps.folder import SweepFolder
@@ -32,13 +35,15 @@ from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
 
 
-def check_points(sweep: Sweep, device: str) -> bool:
+def check_points(sweep: Sweep, device: str) -> tuple[dict[str, Fingerprints], bool]:
     """Builds each distinct graph and network, and loads each distinct data set and model.
 
-    Returns whether any point uses a GPU.
+    Returns what records each point's reads, by its folder's name, and whether any point uses a GPU.
     """
     seen: set[str] = set()
     latest: dict[str, Mixing] = {}
+    by_task: dict[str, Fingerprints] = {}
+    by_point: dict[str, Fingerprints] = {}
     on_gpu = False
     wanted = {name: table.metric for name, table in [("target", sweep.target), ("tune", sweep.tuning)] if table}
 
@@ -50,7 +55,10 @@ def check_points(sweep: Sweep, device: str) -> bool:
 
     for point in sweep.points:
         scenario = point.scenario
-        with blaming(point.labels):
+        fingerprints = by_task.setdefault(_identity(*_task_settings(scenario)), Fingerprints())
+        by_point[point.folder_name] = fingerprints
+        with blaming(point.labels), fingerprints.log.watching():
+            fingerprints.meet(scenario)
             graph = _identity(scenario.topology, scenario.seed)
             # Optimal weights take seconds, so successive points share them.
             if graph not in latest:
@@ -70,7 +78,10 @@ def check_points(sweep: Sweep, device: str) -> bool:
                             f"{name}.metric: this run does not aim at {metric!r}, but at {', '.join(goals)}. "
                             "Other metrics may need a key, such as data.validation"
                         )
-    return on_gpu
+            fingerprints.of(scenario)
+    # They all share what they know of the files.
+    fingerprints.log.check_unchanged()
+    return by_point, on_gpu
 
 
 def _task_settings(scenario: Scenario) -> tuple[object, ...]:
@@ -132,7 +143,10 @@ def train_point(path: Path, device: str, taped: bool, reporter: type[Reporter], 
     def train(resume: bool) -> None:
         # A final checkpoint for each of a thousand points would fill the disk unasked.
         every = RunFolder(path).read_scenario().get("checkpoint_every", 0)
-        request = RunRequest(path / SCENARIO, [f"checkpoint_every={every}"], path, not resume, resume)
+        if not resume:
+            RunFolder(path).clear(keeping=[SCENARIO, INPUTS])
+        # Resuming, even from the beginning, compares what it reads with what the sweep read when it began.
+        request = RunRequest(path / SCENARIO, [f"checkpoint_every={every}"], path, resume=True)
         # A resumed run's tape may lack the work of its first part.
         launch(request, Simulator(DeviceRequest(device, worker), leave_tape=taped and not resume), reporter())
 
@@ -159,8 +173,11 @@ def _attempt(path: Path, action: Callable[[], None]) -> str | None:
         try:
             action()
         except (InputError, DeadlockError) as error:
-            log.write(f"error: {error}\n")
-            return str(error)
+            message = str(error)
+            if isinstance(error, ChangedError):
+                message = f"{', '.join(error.changed)} changed during the sweep; undo that, and add --resume"
+            log.write(f"error: {message}\n")
+            return message
         except Exception as error:
             log.write(user_traceback(error) or traceback.format_exc())
             return f"{type(error).__name__}: {error}; its traceback is in {path / LOG}"
@@ -168,8 +185,14 @@ def _attempt(path: Path, action: Callable[[], None]) -> str | None:
 
 
 def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
-    scenario = load_scenario(folder.path / SCENARIO)
-    hardware = Hardware.of(scenario, scenario.topology.mixing(scenario.seed))
+    with guarding_inputs() as log:
+        scenario = load_scenario(folder.path / SCENARIO)
+        hardware = Hardware.of(scenario, scenario.topology.mixing(scenario.seed))
+        # The numbers come from the source, whatever has become of the data since.
+        free = *FREE_KEYS, "data", "model"
+        if changed := Fingerprints(log).changes(folder.read_fingerprint() or {}, scenario, free=free):
+            raise ChangedError(folder.path, changed)
+        log.check_unchanged()
     simulation = Simulation(*hardware)
     tapes = read_tapes(source.path / TAPE, scenario.topology.nodes)
     times = [float(observation.time_s) for observation in simulation.replay(tapes)]

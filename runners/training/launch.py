@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from netsim.errors import InputError, first_few
 from runners.checkpoints.resuming import EarlierRun
+from runners.common.file_log import guarding_inputs
+from runners.common.user_code import is_object, is_reference
 from runners.scenario.files import Override
-from runners.scenario.fingerprints import Fingerprints
+from runners.scenario.fingerprints import OPENED, Fingerprints, differences, flat_settings
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.destination import Destination
@@ -31,37 +34,42 @@ class RunRequest(NamedTuple):
 def launch(request: RunRequest, runtime: Runtime, reporter: Reporter) -> RunResult:
     """Only the leading process reads and writes the run's folder, and reports. All get the result."""
     reporter = reporter if runtime.leads else Reporter()
-    with Destination(request.out, request.scenario, runtime.name, request.overwrite, request.resume) as destination:
-        result = _run(request, destination, runtime, reporter)
+    destination = Destination(request.out, request.scenario, runtime.name, request.overwrite, request.resume)
+    with destination, guarding_inputs() as log:
+        result = _run(request, destination, Fingerprints(log), runtime, reporter)
         with runtime.agreeing():
             reporter.ended(result)
     return RunResult(*runtime.broadcast(result))
 
 
-def _run(request: RunRequest, destination: Destination, runtime: Runtime, reporter: Reporter) -> RunResult:
-    def load(planned_steps: int | None) -> Scenario:
-        scenario = load_scenario(request.scenario, request.overrides, runtime.nodes, planned_steps)
+def _run(
+    request: RunRequest, destination: Destination, fingerprints: Fingerprints, runtime: Runtime, reporter: Reporter
+) -> RunResult:
+    def load(path: Path, planned_steps: int | None) -> Scenario:
+        scenario = load_scenario(path, request.overrides, runtime.nodes, planned_steps)
         if not request.dry_run:
-            runtime.check(scenario, request.scenario)
+            runtime.check(scenario, path)
+        fingerprints.meet(scenario)
         return scenario
 
-    scenario, earlier, fingerprints, has_work = None, None, Fingerprints(), True
+    scenario, earlier, source, has_work = None, None, request.scenario, True
     with runtime.agreeing():
         if runtime.leads:
             to_resume = destination.check() if request.resume or not request.dry_run else None
             earlier = EarlierRun.read(to_resume) if to_resume else None
             reporter.remark(destination.notes, earlier.warnings if earlier else [])
             save_files(request.inputs)
-            scenario = load(earlier.planned_steps if earlier else None)
+            source = earlier.latest_scenario(source) if earlier else source
+            scenario = load(source, earlier.planned_steps if earlier else None)
             has_work = earlier is None or earlier.leaves_work_for(scenario, fingerprints)
     checkpoint = earlier.checkpoint if earlier else None
-    has_work, planned_steps = runtime.broadcast((has_work, earlier.planned_steps if earlier else None))
-    if not has_work:
-        reporter.remark([f"{destination.path} is finished already" + "; more `steps` extend it" * bool(checkpoint)])
-        return RunResult(destination.path)
+    extension = source if source != request.scenario else None
+    has_work, extension, planned_steps = runtime.broadcast((has_work, extension, earlier and earlier.planned_steps))
+    with runtime.agreeing():
+        save_files({} if runtime.leads else request.inputs)
 
     with runtime.agreeing():
-        scenario = scenario or load(planned_steps)
+        scenario = scenario or load(extension or source, planned_steps)
         # Imported only now, so that bad input is answered at once.
         from runners.training.experiment import Experiment
         from runners.training.loop import train
@@ -69,6 +77,19 @@ def _run(request: RunRequest, destination: Destination, runtime: Runtime, report
 
         experiment = Experiment(scenario, runtime.device, runtime.ranks)
         setting = runtime.prepare(experiment)
+        fingerprint = fingerprints.of(scenario)
+        fingerprints.log.check_unchanged()
+    of_ranks = runtime.gather(fingerprint)
+    with runtime.agreeing():
+        if runtime.leads:
+            doubts = _compare_ranks(of_ranks) + (earlier.check_reads(scenario, fingerprints) if earlier else [])
+            experiment.warnings += doubts
+            experiment.notes += fingerprints.notes(scenario)
+    if not has_work:
+        if runtime.leads:
+            finished = f"{destination.path} is finished already" + "; more `steps` extend it" * bool(checkpoint)
+            reporter.remark([finished], doubts)
+        return RunResult(destination.path)
     with runtime.agreeing():
         if runtime.leads:
             resuming = earlier.describe(scenario.algorithm.asynchronous) if earlier else {}
@@ -81,10 +102,31 @@ def _run(request: RunRequest, destination: Destination, runtime: Runtime, report
     recorder = None
     with runtime.agreeing():
         if runtime.leads:
-            recorder = Recorder(experiment, runtime, destination.claim(), fingerprints, checkpoint, reporter)
+            folder = destination.claim(as_written=not request.overrides)
+            recorder = Recorder(experiment, runtime, folder, fingerprints, checkpoint, reporter)
     advising = nullcontext if recorder is None else recorder.advising
     with runtime.aborting(), advising():
         backend = runtime.start(experiment, spans_to_keep(request.trace, scenario.topology.nodes))
         train(experiment, backend, recorder, runtime.scatter(checkpoint))
     with runtime.agreeing(), advising():
         return RunResult() if recorder is None else recorder.finish(backend.account())
+
+
+def _compare_ranks(fingerprints: list[dict[str, Any]]) -> list[str]:
+    """Refuses ranks that would not be parts of one run. Returns warnings."""
+    first, doubts = fingerprints[0], dict[str, list[int]]()
+    settings = flat_settings(first)
+    own_data = [key for key in settings if key.split(".")[0] in ("data", "task") and is_reference(settings[key])]
+    for rank, fingerprint in enumerate(fingerprints[1:], 1):
+        changed, found = differences(first, fingerprint)
+        # A data set or a loss may well hold something of its own rank, such as a log's name, or load its own part.
+        objects = [key for key in changed if key in own_data and is_object(settings[key])]
+        objects += [name for name in changed if own_data and name.endswith(OPENED)]
+        if refused := [key for key in changed if key not in objects]:
+            raise InputError(
+                f"on rank {rank}: {first_few(refused)} differs from rank 0's. Give every rank the same files and "
+                "settings, and seed what is drawn at random, as with torch.manual_seed(0) before a module is built"
+            )
+        for doubt in [*(f"{key} differs" for key in objects), *found]:
+            doubts.setdefault(doubt, []).append(rank)
+    return [f"rank {first_few(ranks)} may not do the run that rank 0 does: {doubt}" for doubt, ranks in doubts.items()]

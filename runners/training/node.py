@@ -155,7 +155,7 @@ class Node:
 
     def restore(self, packed: bytes) -> None:
         saved = unpack(packed, self._record_classes(), self._definition.device)
-        # What the user's code imports is in no fingerprint.
+        # The fingerprint does not cover all that the user's code may depend on.
         now, then = (getattr(getattr(state, "x", None), "shape", ()) for state in (self.state, saved["state"]))
         if now != then:
             raise InputError(

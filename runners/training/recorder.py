@@ -13,13 +13,24 @@ from typing import Any, NamedTuple
 from netsim.backends import Account, Observation
 from netsim.backends.timeline import ACTIVITIES, COMPUTING
 from netsim.errors import InputError
-from runners.checkpoints.files import Checkpoint
+from runners.checkpoints.files import Checkpoint, newest_first
 from runners.checkpoints.resuming import Saver
+from runners.common.file_log import input_at
 from runners.common.metrics import Metrics
 from runners.common.user_code import short_name
 from runners.scenario.fingerprints import Fingerprints
 from runners.storage.records import versioned
-from runners.storage.results import CONVERGENCE_FIGURE, METRICS, MODEL, TRACE, RunFolder, write_model
+from runners.storage.results import (
+    CONVERGENCE_FIGURE,
+    DIVERGED,
+    METRICS,
+    MODEL,
+    SCENARIO,
+    SUMMARY,
+    TRACE,
+    RunFolder,
+    write_model,
+)
 from runners.storage.saving import save_text
 from runners.tasks.base import Evaluation
 from runners.tasks.registry import define_metrics
@@ -56,12 +67,20 @@ class Recorder:
         self.signal = 0
         """Also one that came too late to stop it."""
         self._experiment, self._scenario = experiment, experiment.scenario
-        self._runtime, self._folder = runtime, folder
+        self._runtime, self._fingerprints, self._home = runtime, fingerprints, folder
+        earlier = folder.read_summary() if (folder.path / SUMMARY).exists() else None
+        self._folder = folder if earlier is None else folder.new_extension()
+        """An earlier result stays as it is, until the new one is whole."""
+        finished_step = earlier["steps"] if earlier and earlier["status"] == "finished" else None
+        self._has_sound_result = earlier is not None and finished_step is not None and not earlier.get("worsened")
         self._latest: Milestone | None = None
         self._diverged_at: int | None = None
-        self._saver = Saver(self._scenario, fingerprints, folder, runtime.name, checkpoint and checkpoint.header)
-        folder.write_scenario(self._scenario.to_toml(), fingerprints.of(self._scenario))
-        folder.rewind(b"" if checkpoint is None else checkpoint.metrics)
+        start = checkpoint and checkpoint.header
+        self._saver = Saver(self._scenario, fingerprints, folder, runtime.name, start, finished_step)
+        self._folder.write_fingerprint(fingerprints.of(self._scenario))
+        if not input_at(self._folder.path / SCENARIO):
+            self._folder.write_scenario(self._scenario.to_toml(), moves_with=folder.path)
+        self._folder.rewind(b"" if checkpoint is None else checkpoint.metrics)
 
     @contextmanager
     def advising(self) -> Iterator[None]:
@@ -111,25 +130,47 @@ class Recorder:
         try:
             if problem := max(node.problem for node in nodes):
                 raise InputError(problem)
-            self._saver.save(step, max(node.time_s for node in nodes), [node.arrays[0] for node in nodes])
+            time_s, states = max(node.time_s for node in nodes), [node.arrays[0] for node in nodes]
+            self._saver.save(step, time_s, states, self._folder.path / METRICS)
         except InputError as error:
             self.reporter.remark(warnings=[f"step {step:,} was not saved: {error}; {self._saver.advice}"])
         return not stopping_for
 
     def finish(self, account: Account) -> RunResult:
         """Keeps the results of the last sound evaluation."""
-        path = self._folder.path
         if self.stopped_by:
             self.reporter.remark([f"stopped by {signal.Signals(self.stopped_by).name}; {self._saver.advice}"])
-            return RunResult(path, signal=self.stopped_by)
-        diverged = f"the run diverged at step {self._diverged_at}; {self._scenario.algorithm.divergence_mend}"
-        if self._latest is None:
-            unsound = "the model's scores are not finite before any training; check the model and its weights"
-            return RunResult(path, failure=diverged if self._saver.resumed else unsound)
-        summary = self._write_results(self._latest, account)
-        if self._diverged_at is None:
-            return RunResult(path, summary, signal=self.signal)
-        return RunResult(path, summary, f"{diverged}. The results up to step {self._latest.step} are kept in {path}")
+            return RunResult(self._home.path, signal=self.stopped_by)
+        summary = None if self._latest is None else self._write_results(self._latest, account)
+        if summary is None or self._diverged_at is not None:
+            return self._failure(summary)
+        if summary["worsened"] and self._has_sound_result:
+            self._saver.hand_over(self._folder)
+            aside = self._folder.set_aside(DIVERGED).path
+            self.reporter.remark([f"the earlier result stays in {self._home.path}, and this one is in {aside}"])
+            return RunResult(aside, summary, signal=self.signal)
+        if self._folder != self._home:
+            self._home.take_results(self._folder, self._scenario.to_toml())
+            self._saver.forget_finished()
+        if self._scenario.algorithm.ends_by_itself:
+            self._home.remove_checkpoints()
+        return RunResult(self._home.path, summary, signal=self.signal)
+
+    def _failure(self, summary: dict[str, Any] | None) -> RunResult:
+        folder = self._folder
+        words = [f"the run diverged at step {self._diverged_at}; {self._scenario.algorithm.divergence_mend}"]
+        if summary is None and not self._saver.resumed:
+            words = ["the model's scores are not finite before any training; check the model and its weights"]
+        if folder != self._home:
+            words.append(f"The earlier result stays in {self._home.path}")
+            self._saver.hand_over(folder)
+            if summary is None and not newest_first(folder.path):
+                folder.discard()
+                return RunResult(self._home.path, failure=". ".join(words))
+            folder = folder.set_aside(DIVERGED)
+        if summary is not None:
+            words.append(f"The results up to step {summary['steps']} are kept in {folder.path}")
+        return RunResult(folder.path, summary, ". ".join(words))
 
     def _write_results(self, last: Milestone, account: Account) -> dict[str, Any]:
         folder, files = self._folder, last.evaluation.files()
@@ -140,16 +181,17 @@ class Recorder:
         worsening = self._worsening(last.evaluation)
         warnings += worsening
         summary |= {"worsened": bool(worsening), "warnings": summary["warnings"] + warnings}
+        notes = [note for note in self._fingerprints.notes(self._scenario) if note not in summary["notes"]]
+        summary["notes"] = [*summary["notes"], *notes]
         figures = (figure.file for figure in self._experiment.task.figures(folder, summary))
         summary["files"] = [MODEL, *files, *(name for name in figures if name != CONVERGENCE_FIGURE)]
         if any(timeline.spans for timeline in account.timelines):
             self.reporter.remark(write_trace(folder, account))
         self.reporter.draw(folder, summary)
+        folder.write_fingerprint(self._fingerprints.of(self._scenario))
         # Last, as it marks the run as complete.
         folder.write_summary(summary)
-        if self._scenario.algorithm.ends_by_itself:
-            folder.remove_checkpoints()
-        self.reporter.remark(warnings=warnings)
+        self.reporter.remark(notes, warnings)
         return summary
 
     def _worsening(self, evaluation: Evaluation) -> list[str]:

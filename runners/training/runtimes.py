@@ -52,6 +52,7 @@ class Runtime(ABC):
     aborting: Callable[[], AbstractContextManager[None]] = nullcontext
     """A failure in one process ends all."""
     broadcast: Callable[[Any], Any] = staticmethod(lambda value: value)
+    gather: Callable[[Any], Any] = staticmethod(lambda value: [value])
 
     def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
         return checkpoint and Start(checkpoint.header, checkpoint.take_nodes())
@@ -124,7 +125,7 @@ class MpiJob(Runtime):
         self.leads, self.nodes, self.ranks = world.rank == 0, world.size, range(world.rank, world.rank + 1)
         self.summary = {"backend": self.name, "mpi_library": world.library, "hosts": world.hosts}
         self.agreeing, self.aborting = world.agreeing_on_input, world.aborting_on_failure
-        self.broadcast = world.comm.bcast
+        self.broadcast, self.gather = world.comm.bcast, world.comm.gather
 
     def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
         shares: list[Start | None] = [None] * self._world.size

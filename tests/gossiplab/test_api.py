@@ -151,7 +151,7 @@ except gossiplab.InputError as error:
     assert job.returncode == 0, job.stderr
     simulated = gossiplab.run("consensus", topology=nx.path_graph(3), steps=5)
     assert job.stdout.count(f"ended with {simulated.summary['model_sha256']}") == 3
-    assert job.stdout.count("topology differs from rank 0's") == 3
+    assert job.stdout.count("topology.path differs from rank 0's") == 3
 
 
 RATE = 0.5

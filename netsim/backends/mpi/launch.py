@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import threading
 import warnings
 from types import ModuleType
@@ -36,6 +37,27 @@ def join() -> World:
     # MPI has to end, as Python exits, in the thread that started it.
     if threading.current_thread() is not threading.main_thread():
         raise InputError("a run under MPI has to be started from the program's main thread")
+    interrupted = False
+
+    def note(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+
+    # A rank that left now would leave the others waiting for it, so Ctrl-C is heeded once it can end them all.
+    earlier = signal.signal(signal.SIGINT, note)
+    try:
+        # The commands have held it back since before their imports.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        world = _start()
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL if earlier is None else earlier)
+    if interrupted:
+        with world.aborting_on_failure():
+            signal.raise_signal(signal.SIGINT)
+    return world
+
+
+def _start() -> World:
     mpi = _load_library()
     launcher, _, size = launched_as()
     vendor = mpi.get_vendor()[0]

@@ -70,7 +70,7 @@ class World:
                 raise InputError(message if rank == 0 else f"on rank {rank}: {message}")
 
     @contextmanager
-    def aborting_on_failure(self, shared: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    def aborting_on_failure(self, shared: type[BaseException] | tuple[()] = ()) -> Iterator[None]:
         """End the whole job if the block fails on this rank alone. Errors of the `shared` kind come on all ranks.
 
         A rank that merely exited would wait in MPI_Finalize for the others, and they for it.

@@ -231,13 +231,14 @@ def test_an_asynchronous_method_gets_each_row_once_also_if_it_is_stopped_just_af
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_run_that_diverges_as_it_is_extended_can_be_taken_back(mine, tmp_path):
+def test_a_run_that_diverges_as_it_is_extended_keeps_its_earlier_result(mine, tmp_path):
     command = ["default", *sets(f"algorithm.name={mine(stepping('state = State(state.x * (1e30 if t > 8 else 1))'))}")]
     outcomes = []
     for steps, status in (8, 0), (20, 1), (8, 0):
         assert sim.main([*command, *sets(f"steps={steps}"), "--resume"]) == status
         outcomes.append(summary_of(tmp_path / "results/default-sim")["model_sha256"])
-    assert outcomes[0] == outcomes[2] != outcomes[1]
+    assert len(set(outcomes)) == 1
+    assert summary_of(tmp_path / "results/default-sim/diverged")["steps"] == 10
 
 
 def test_a_signal_in_the_last_step_lets_the_run_finish_and_still_ends_a_script(mine, simulate):
