@@ -19,7 +19,9 @@ from algorithms.low_communication.diloco import DiLoCo
 from algorithms.low_communication.fedavg import FedAvg
 from algorithms.low_communication.noloco import NoLoCo
 from algorithms.low_communication.streaming_diloco import StreamingDiLoCo
+from algorithms.pdsparse.method import PDSparse
 from algorithms.ppdsparse.method import DiSMEC, PPDSparse
+from algorithms.sleec.method import Sleec
 from algorithms.trees.method import FastXML, PfastreXML
 from netsim.options import by_name
 
@@ -48,6 +50,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = by_name(
     DiSMEC,
     FastXML,
     PfastreXML,
+    PDSparse,
+    Sleec,
     Consensus,
     PushSum,
 )

@@ -28,7 +28,9 @@ from runners.compare import Verdict
 from runners.tasks.datasets.torch_task import TorchTask
 
 if TYPE_CHECKING:
+    from algorithms.pdsparse.estimator import PDSparseClassifier
     from algorithms.ppdsparse.estimator import PPDSparseClassifier
+    from algorithms.sleec.estimator import SLEECClassifier
     from algorithms.trees.estimators import FastXMLClassifier, PfastreXMLClassifier
     from netsim.topologies.mixing import Mixing
 
@@ -37,7 +39,9 @@ _IMPORTED_ON_FIRST_USE = {
     "FastXMLClassifier": "algorithms.trees.estimators",
     "PfastreXMLClassifier": "algorithms.trees.estimators",
     "Mixing": "netsim.topologies.mixing",
+    "PDSparseClassifier": "algorithms.pdsparse.estimator",
     "PPDSparseClassifier": "algorithms.ppdsparse.estimator",
+    "SLEECClassifier": "algorithms.sleec.estimator",
 }
 
 __all__ = [
@@ -52,10 +56,12 @@ __all__ = [
     "FastXMLClassifier",
     "InputError",
     "Mixing",
+    "PDSparseClassifier",
     "PPDSparseClassifier",
     "Pending",
     "PfastreXMLClassifier",
     "Run",
+    "SLEECClassifier",
     "State",
     "Task",
     "TorchTask",

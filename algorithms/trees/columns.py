@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_matrix
 
-from algorithms.trees.parts import allocating, inlined
+from algorithms.multilabel.parts import allocating, inlined
 
 LONG = np.uint32(24)  # columns of this length or more need no order
 

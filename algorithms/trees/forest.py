@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from algorithms.multilabel.base import LabelModel
+from algorithms.multilabel.parts import part
 from algorithms.multilabel.rows import Arrays, kernel_arrays, rows_to_rank
-from algorithms.trees.parts import part
 from algorithms.trees.ranking import label_of, rank_key, score_of, sort_keys
 from netsim.compiling import cached
 

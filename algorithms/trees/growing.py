@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from algorithms.multilabel.parts import allocating
 from algorithms.trees.columns import Columns, entries, partition
 from algorithms.trees.logistic import fit_separator
-from algorithms.trees.parts import allocating
 from algorithms.trees.ranking import label_of, rank_key, score_of, sort_keys
 from algorithms.trees.sides import choose_sides
 from netsim.compiling import cached

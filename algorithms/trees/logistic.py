@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from algorithms.multilabel.parts import allocating, inlined, part
 from algorithms.trees.columns import Columns, dot, entries
-from algorithms.trees.parts import allocating, inlined, part
 
 NEWTON_STEPS = 10
 SWEEPS = 10

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from algorithms.trees.parts import inlined, part
+from algorithms.multilabel.parts import inlined, part
 
 RUN = np.uint64(64)  # so many keys are placed by counting the smaller ones, which the compiler vectorises
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from algorithms.multilabel.parts import allocating, part
 from algorithms.trees.columns import Columns, entries
-from algorithms.trees.parts import allocating, part
 from algorithms.trees.ranking import label_of, rank_key, sort_keys
 
 LEAST_GAIN = 1e-6  # in the mean over rows

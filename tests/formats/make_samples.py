@@ -38,6 +38,8 @@ BY_TASK = {
 }
 # So that the checkpoint of step 4 lies within a round, and one holds an all-reduce that is under way.
 OPTIONS = dict.fromkeys(["diloco", "noloco", "fedavg"], ("algorithm.period=3",))
+OPTIONS["sleec"] = "algorithm.clusters=2", "algorithm.learners=1", "algorithm.cut=0"
+OPTIONS["pd-sparse"] = ("algorithm.epochs=2",)
 OPTIONS["streaming-diloco"] = "algorithm.period=3", "algorithm.delay=2", "algorithm.fragments=3"
 OPTIONS |= dict.fromkeys(["fastxml", "pfastrexml"], ("algorithm.trees=4", "algorithm.c=10"))
 SWEEP = """steps = 6
@@ -182,6 +184,13 @@ def recipes():
         "runs/images": partial(finished_run, write_images, ".npz", *binary, *cnn),
         "runs/libsvm": partial(finished_run, write_sparse, ".libsvm", *binary, "algorithm.optimizer=adam"),
         "runs/prices": partial(finished_run, write_prices, ".csv", *binary, "task=regression", "algorithm.name=dsgd"),
+        "runs/embedding": partial(
+            finished_run,
+            partial(write_sparse, labels=5),
+            ".txt",
+            *multilabel,
+            "algorithm={name='sleec', clusters=2, learners=2}",
+        ),
         "runs/text": partial(finished_run, write_text, ".txt", *GRADIENTS, *SHORT, "task=language", *transformer),
         "runs/labels": partial(
             finished_run, partial(write_sparse, labels=5), ".txt", *multilabel, "data.transform=tfidf"
@@ -189,6 +198,7 @@ def recipes():
         "runs/forest": partial(
             finished_run, partial(write_sparse, labels=5), ".txt", *multilabel, "algorithm={name='pfastrexml', trees=3}"
         ),
+        "checkpoints/refit": partial(stopped_run, *multilabel, "algorithm={name='pd-sparse', epochs=2}", step=3),
         "checkpoints/compressed": partial(stopped_run, *vector, "compression.kind=quantisation"),
         "checkpoints/faults": partial(stopped_run, *vector, "faults.nodes_down=[{node=1, at=2}]"),
         "checkpoints/convex": partial(stopped_run, "least_squares", *SHORT, "data.features=2", "data.rows_per_node=8"),

@@ -39,10 +39,23 @@ def dense(weights):
     return np.vstack([by_feature.toarray(), weights["biases"]])
 
 
+def unrotated(weights):
+    """An SVD is fixed only up to a rotation, which leaves each of SLEEC's W W' as it is."""
+    from scipy.sparse import csr_matrix
+
+    for number in range(weights["learner_starts"][-1]):
+        w = csr_matrix(tuple(weights[f"{number}.w_{part}"] for part in ("values", "columns", "starts")))
+        yield from (w @ w.T).toarray().ravel()
+        yield from (*weights[f"{number}.members"], *weights[f"{number}.centre"])
+
+
 def assert_as_expected(found, expected):
     """Up to the last bits of another processor, which may also stop a label's solver a sweep earlier."""
     if "starts" in expected["weights"]:
         np.testing.assert_allclose(dense(found["weights"]), dense(expected["weights"]), atol=0.02)
+        return
+    if "learner_starts" in expected["weights"]:
+        np.testing.assert_allclose(*(list(unrotated(each["weights"])) for each in (found, expected)), atol=1e-4)
         return
     assert found["weights"].keys() == expected["weights"].keys()
     for name, array in expected["weights"].items():

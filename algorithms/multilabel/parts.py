@@ -1,4 +1,4 @@
-"""How the parts of the trees' kernels are compiled. Python never calls them, so they need no cache or wrapper."""
+"""How the parts of kernels are compiled. Python never calls them, so they need no cache or wrapper."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
