@@ -25,6 +25,7 @@ from runners.data.pixels import (
 )
 
 NPY_MAGIC = np.lib.format.MAGIC_PREFIX
+NOTABLE_SHARE = 0.01
 # For each part, the names of its features and of its labels.
 TRAIN_NAMES = [("x_train", "y_train"), ("train_x", "train_y"), ("x", "y")]
 TEST_NAMES = [("x_test", "y_test"), ("test_x", "test_y")]
@@ -50,6 +51,13 @@ def read_npz(path: Path, options: ReadOptions) -> Source:
 
     def read_part(x: str, y: str) -> Examples:
         features = fit_array(f"{path}: {x}", check_features(f"{path}: {x}", arrays[x]), layout)
+        if isinstance(layout, ImageLayout) and layout.value_range:
+            low, high = layout.value_range
+            if (share := np.mean((arrays[x] < low) | (arrays[x] > high))) > NOTABLE_SHARE:
+                notes.append(
+                    f"{path.name}: {share:.0%} of {x} lie beyond the training values, {low:g} to {high:g}, and are "
+                    'clipped; a run with data.pixels = "exact" keeps them'
+                )
         if y in arrays:
             labels = read_labels(f"{path}: {y}", arrays[y], len(arrays[x]), options.numeric_label)
             if options.numeric_label and labels.dtype.kind in "biuf":

@@ -148,3 +148,9 @@ def test_the_key_decides_between_bytes_and_every_digit_and_channel(load, save):
 def test_later_floats_keep_the_scale_of_training(load, save, white, later, right):
     preprocessing = load(path=save(x=IMAGES / 255 * white, y=Y)).preprocessing
     assert (read_for_prediction(save(x=np.full((1, 3, 6, 5), later)), preprocessing).features == right).all()
+
+
+def test_later_values_beyond_the_training_range_draw_a_note(load, save):
+    preprocessing = load(path=save(x=IMAGES - 100.0, y=Y)).preprocessing
+    assert read_for_prediction(save(x=IMAGES - 100.0), preprocessing).notes == []
+    assert "100% of x lie beyond" in read_for_prediction(save(x=IMAGES + 200.0), preprocessing).notes[0]
