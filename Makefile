@@ -49,6 +49,7 @@ bench: install .venv/peers/tried
 	.venv/bin/python benchmarks/replay.py
 	.venv/bin/python benchmarks/growth_sweeps.py
 	.venv/bin/python benchmarks/growth_graphs.py
+	.venv/bin/python benchmarks/growth_tables.py
 	.venv/bin/python benchmarks/step_libauc.py
 	.venv/bin/python benchmarks/step_transformer.py
 	.venv/bin/python benchmarks/batched_nodes.py
