@@ -223,13 +223,20 @@ def hash_weights(weights: Mapping[str, np.ndarray]) -> str:
 
 def write_model(path: Path, weights: Mapping[str, np.ndarray]) -> str:
     """Returns the hash of the weights."""
-    from safetensors.numpy import save
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
 
     # safetensors scrambles arrays that are not contiguous.
     arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
     about = _describe(arrays)
     with replacing(path) as temporary:
-        temporary.write_bytes(save(arrays, metadata={METADATA_KEY: seal(about)}))
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode  # safetensors would make the file private
+        try:
+            save_file(arrays, temporary, metadata={METADATA_KEY: seal(about)})  # without a copy in memory
+        except SafetensorError as error:
+            raise OSError(None, str(error)) from None
+        temporary.chmod(usual_mode)
     return str(about["model_sha256"])
 
 
