@@ -11,12 +11,14 @@ default settings. Reading and converting the data, and compiling, are off the cl
 import argparse
 import importlib.util
 import os
+import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,9 +60,13 @@ class Outcome(NamedTuple):
     precision: float
 
 
-def timed(function: Callable[[], Any]) -> tuple[Any, float]:
+def timed(function: Callable[[], Any], limit: float = 0) -> tuple[Any, float]:
+    """With a limit, SIGPROF ends the process after that many CPU seconds."""
     start = time.process_time()
-    return function(), time.process_time() - start
+    signal.setitimer(signal.ITIMER_PROF, limit)
+    result = function()
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    return result, time.process_time() - start
 
 
 @contextmanager
@@ -93,8 +99,9 @@ def label_lists(labels: csr_matrix) -> list[list[int]]:
     return [row.tolist() for row in np.split(labels.indices, labels.indptr[1:-1])]
 
 
-def pair_lists(features: csr_matrix) -> list[list[tuple[int, float]]]:
-    return [list(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in features]
+def pair_lists(features: csr_matrix) -> Iterator[list[tuple[int, float]]]:
+    for start, end in pairwise(features.indptr):
+        yield list(zip(features.indices[start:end].tolist(), features.data[start:end].tolist(), strict=True))
 
 
 def ppdsparse(preset: str, data: Data) -> Outcome:
@@ -105,31 +112,37 @@ def ppdsparse(preset: str, data: Data) -> Outcome:
     return Outcome(training, predicting, data.precision(top[:, 0]))
 
 
-def napkinxc_plt(data: Data, scratch: Path) -> Outcome:
+def napkinxc_plt(data: Data, scratch: Path, limit: float = 0) -> Outcome:
     from napkinxc.models import PLT
 
     model, labels = PLT(str(scratch / "plt"), threads=1, seed=0), label_lists(data.train_labels)
-    _, training = timed(lambda: model.fit(data.train, labels))
+    _, training = timed(lambda: model.fit(data.train, labels), limit)
     model.predict(data.test[:1], top_k=TOP)  # loads the model from its folder
     top, predicting = timed(lambda: model.predict(data.test, top_k=TOP))
     return Outcome(training, predicting, data.precision([row[0] for row in top]))
 
 
-def omikuji_trees(data: Data, scratch: Path) -> Outcome:
+def omikuji_trees(data: Data, scratch: Path, limit: float = 0, **changes: int) -> Outcome:
     """Omikuji trains only from a file, so its time includes reading that file."""
     import omikuji
 
-    lines = ["{} {} {}".format(*data.train.shape, data.train_labels.shape[1])]
-    for labels, pairs in zip(label_lists(data.train_labels), pair_lists(data.train), strict=True):
-        lines.append(" ".join([",".join(map(str, labels)), *(f"{j}:{value:.7g}" for j, value in pairs)]))
     path = scratch / "train.txt"
-    path.write_text("\n".join(lines) + "\n")
+    with path.open("w") as file:
+        print(*data.train.shape, data.train_labels.shape[1], file=file)
+        for labels, pairs in zip(label_lists(data.train_labels), pair_lists(data.train), strict=True):
+            print(",".join(map(str, labels)), " ".join(f"{j}:{value:.7g}" for j, value in pairs), file=file)
+    settings = omikuji.Model.default_hyper_param()
+    for name, value in changes.items():
+        setattr(settings, name, value)
     with silenced():
-        model, training = timed(lambda: omikuji.Model.train_on_data(str(path), n_threads=1))
+        model, training = timed(lambda: omikuji.Model.train_on_data(str(path), settings, n_threads=1), limit)
     model.init_prediction_thread_pool(1)
-    rows = pair_lists(data.test)
+    rows = list(pair_lists(data.test))
     top, predicting = timed(lambda: [model.predict(row, top_k=TOP) for row in rows])
     return Outcome(training, predicting, data.precision([row[0][0] for row in top]))
+
+
+PEERS = [("napkinXC PLT", "napkinxc", napkinxc_plt), ("Omikuji", "omikuji", omikuji_trees)]
 
 
 def objective(features: csr_matrix, signs: np.ndarray, weights: np.ndarray, bias: float) -> float:
@@ -186,8 +199,7 @@ def report(data: Data, scratch: Path) -> list[str]:
     turns = [ppdsparse("tight", data)]
     without_l1, liblinear, agreement = beside_liblinear(data)
     turns.append(ppdsparse("tight", data))
-    peers = [("napkinXC PLT", "napkinxc", napkinxc_plt), ("Omikuji", "omikuji", omikuji_trees)]
-    trees = {name: run(data, scratch) if importlib.util.find_spec(package) else None for name, package, run in peers}
+    trees = {name: run(data, scratch) if importlib.util.find_spec(package) else None for name, package, run in PEERS}
     turns.append(ppdsparse("tight", data))
     tight, fast = sorted(turns)[1], ppdsparse("fast", data)
     return [

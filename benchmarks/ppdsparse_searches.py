@@ -10,7 +10,7 @@ import time
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from algorithms.ppdsparse.problem import BlockResult
+from algorithms.ppdsparse.assembly import BlockResult
 from algorithms.ppdsparse.settings import PPDSparseSettings
 from algorithms.ppdsparse.solver import PPDSparseProblem
 from runners.data.sparse_rows import fit_idf, tfidf

@@ -59,11 +59,17 @@ class Trained(NamedTuple):
 
 
 class LabelTraining(ABC):
-    """A method's work on one data set. Read-only, so that all nodes of a process share it."""
+    """A method's work on one data set. Read-only, so that all nodes of a host share it.
+
+    It reaches the other ranks of a host as a pickle, whose arrays are not copied.
+    """
 
     notes: list[str]
     rows: dict[str, str]
     """For the plan."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Compile or load in this process what the steps need, so that none of it falls on the clock."""
 
     @abstractmethod
     def task(self, rank: int) -> Task: ...

@@ -6,7 +6,7 @@ whoever solves an item, and in whatever order.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -30,11 +30,15 @@ class Items(ABC):
 
     @abstractmethod
     def assemble(self, results: list[Result]) -> Trained:
-        """From every item's result, in the items' order."""
+        """From every item's result, in the items' order. Nothing reads them afterwards, so it may use them up."""
 
     @abstractmethod
     def warm_up(self) -> None:
         """Compile or load whatever `solve` needs, so that none of it falls on the clock."""
+
+    def divided(self, workers: int) -> Self:
+        """The same work in smaller items, if so many threads in all would finish that sooner. The model is the same."""
+        return self
 
     def size(self, item: int) -> int:
         """What an item adds to the progress that is shown."""

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from algorithms.multilabel.base import LabelTraining, Trained
 from algorithms.multilabel.items import Items
 from algorithms.tasks import Task
 from netsim import Communicator, gather
@@ -23,9 +22,9 @@ ASK, GRANT = "ask for labels", "grant labels"
 NONE_LEFT = -1
 
 
-class LabelPlan(LabelTraining):
-    def __init__(self, items: Items, seed: int, nodes: int, threads: int) -> None:
-        self.items, self.nodes, self._seed = items, nodes, seed
+class LabelPlan:
+    def __init__(self, items: Items, nodes: int, threads: int) -> None:
+        self.items, self.nodes = items, nodes
         self.chunks = _cut(items.costs, nodes, threads)
         self.costs = np.array([sum(items.costs[item] for item in chunk) for chunk in self.chunks])
         self.shares, _ = deal(self.costs.tolist(), nodes)
@@ -33,22 +32,9 @@ class LabelPlan(LabelTraining):
         sizes = [sum(map(items.size, chunk)) for chunk in self.chunks]
         self._size_before = np.cumsum([0, *sizes])
         self._cost_after = self.costs.sum() - self.costs.cumsum()
-        self.rows, self.notes = items.describe(), []
-        if (idle := nodes - len(self.chunks)) > 0:
-            self.notes.append(f"the {items.unit} make {len(self.chunks):,} pieces of work, so {idle:,} nodes get none")
-
-    def task(self, rank: int) -> LabelTask:
-        return LabelTask(self._seed, rank, self)
 
     def progress(self, state: Any) -> tuple[int, int]:
         return int(self._size_before[-1 if state.done else state.schedule.passed]), int(self._size_before[-1])
-
-    def snapshot(self, state: Any) -> tuple[np.ndarray, ...]:
-        return tuple(array for result in state.results for array in result)
-
-    def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained:
-        arrays, width = snapshots[0], len(snapshots[0]) // len(self.items.costs)
-        return self.items.assemble([arrays[start : start + width] for start in range(0, len(arrays), width)])
 
     def leaves_plenty(self, chunk: int) -> bool:
         """Whether the later chunks will keep all nodes busy for longer than this one takes."""
@@ -56,9 +42,12 @@ class LabelPlan(LabelTraining):
 
 
 class LabelTask(Task):
-    def __init__(self, seed: int, rank: int, plan: LabelPlan) -> None:
+    def __init__(self, seed: int, rank: int, plan: LabelPlan, undivided: LabelPlan) -> None:
         super().__init__(seed, rank)
-        self.plan = plan
+        self.plan, self._undivided = plan, undivided
+
+    def plan_of(self, state: Any) -> LabelPlan:
+        return self.plan if state.divided else self._undivided
 
 
 def deal(costs: Sequence[float], workers: int) -> tuple[list[list[int]], float]:

@@ -51,20 +51,20 @@ class ActiveSets(NamedTuple):
     violations: NDArray[np.float64]  # the largest in each lane's last sweep
 
 
-def allocate_active_sets(rows: int, features: int) -> ActiveSets:
-    spare = np.zeros(features * LANES + CACHE_LINE, np.float32)
+def allocate_active_sets(rows: int, features: int, lanes: int) -> ActiveSets:
+    spare = np.zeros(features * lanes + CACHE_LINE, np.float32)
     aligned = spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :]
     return ActiveSets(
-        v=aligned[: features * LANES].reshape(features, LANES),
-        biases=np.zeros(LANES, np.float32),
-        dual_sums=np.zeros(LANES, np.float32),
-        rows=np.empty((LANES, rows), np.uint32),
-        duals=np.empty((LANES, rows), np.float32),
-        sizes=np.zeros(LANES, np.int64),
+        v=aligned[: features * lanes].reshape(features, lanes),
+        biases=np.zeros(lanes, np.float32),
+        dual_sums=np.zeros(lanes, np.float32),
+        rows=np.empty((lanes, rows), np.uint32),
+        duals=np.empty((lanes, rows), np.float32),
+        sizes=np.zeros(lanes, np.int64),
         members=np.zeros(rows, np.uint16),
-        random_states=np.zeros(LANES, np.uint64),
-        unfinished=np.zeros(LANES, np.bool_),
-        violations=np.zeros(LANES, np.float64),
+        random_states=np.zeros(lanes, np.uint64),
+        unfinished=np.zeros(lanes, np.bool_),
+        violations=np.zeros(lanes, np.float64),
     )
 
 
@@ -84,6 +84,14 @@ def activate(sets: ActiveSets, lane: int, row: int, sign: float) -> None:
     sets.members[row] |= 1 << lane
 
 
+@inlined
+def add_random_negatives(sets: ActiveSets, lane: int, draws: int) -> None:
+    for _ in range(draws):
+        row = random_below(sets, lane, len(sets.members))
+        if not sets.members[row] >> lane & 1:
+            activate(sets, lane, row, -1.0)
+
+
 @kernel
 def start(
     sets: ActiveSets,
@@ -93,17 +101,14 @@ def start(
     random_keys: NDArray[np.uint64],
 ) -> None:
     """Give each label its positives and some random negatives. Expects v and members at zero."""
-    for lane in range(LANES):
+    for lane in range(len(sets.sizes)):
         sets.sizes[lane] = sets.biases[lane] = sets.dual_sums[lane] = 0
         sets.unfinished[lane] = lane < len(labels)
     for lane, label in enumerate(labels):
         sets.random_states[lane] = random_keys[label]
         for at in range(label_starts[label], label_starts[label + 1]):
             activate(sets, lane, label_rows[at], 1.0)
-        for _ in range(20 + 2 * sets.sizes[lane]):
-            row = random_below(sets, lane, len(sets.members))
-            if not sets.members[row] >> lane & 1:
-                activate(sets, lane, row, -1.0)
+        add_random_negatives(sets, lane, 20 + 2 * sets.sizes[lane])
 
 
 @inlined
@@ -168,20 +173,32 @@ def sweep(data: CsrRows, objective: DualObjective, sets: ActiveSets, lane: int, 
     return max(worst, abs(dual_sum - bias)), entries
 
 
+@inlined
+def descend_lane(
+    data: CsrRows, objective: DualObjective, sets: ActiveSets, lane: int, sweeps: int, goal: float, slack: float
+) -> tuple[int, int]:
+    """Sweep until the goal is met, at most `sweeps` times. Returns the rows and entries read."""
+    visits = entries = 0
+    for _ in range(sweeps):
+        visits += sets.sizes[lane]
+        shuffle(sets, lane)
+        sets.violations[lane], read = sweep(data, objective, sets, lane, slack)
+        entries += read
+        if sets.violations[lane] < goal:
+            break
+    return visits, entries
+
+
 @kernel
 def descend(
     data: CsrRows, objective: DualObjective, sets: ActiveSets, sweeps: int, goals: NDArray[np.float64], slack: float
 ) -> tuple[int, int]:
-    """Sweep each unfinished lane until it meets its goal, at most `sweeps` times. Returns rows and entries read."""
+    """The same for each unfinished lane."""
     visits = entries = 0
     for lane in range(LANES):
-        for _ in range(sweeps if sets.unfinished[lane] else 0):
-            visits += sets.sizes[lane]
-            shuffle(sets, lane)
-            sets.violations[lane], read = sweep(data, objective, sets, lane, slack)
-            entries += read
-            if sets.violations[lane] < goals[lane]:
-                break
+        if sets.unfinished[lane]:
+            rows, read = descend_lane(data, objective, sets, lane, sweeps, goals[lane], slack)
+            visits, entries = visits + rows, entries + read
     return visits, entries
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
-from algorithms.ppdsparse.problem import Block, BlockResult, Problem, used_columns
+from algorithms.ppdsparse.assembly import BlockResult
+from algorithms.ppdsparse.problem import Problem, used_columns
 from algorithms.ppdsparse.settings import DiSMECSettings
 
 MAX_ITERATIONS = 1000
@@ -23,6 +24,8 @@ NEWTON_ROW = 850
 class DiSMECProblem(Problem):
     """A block is one label, as each takes longer than a whole block of PPDSparse."""
 
+    block_size = 1
+
     def __init__(self, features: Any, labels: Any, settings: DiSMECSettings) -> None:
         super().__init__(features, labels)
         self.settings = settings
@@ -30,13 +33,15 @@ class DiSMECProblem(Problem):
         self.matrix = matrix.astype(np.float64)
         self.matrix.sort_indices()
         self.iteration_work = float(NEWTON_ENTRY * matrix.nnz + NEWTON_ROW * matrix.shape[0])
-        self.set_blocks([Block(group, TYPICAL_ITERATIONS * self.iteration_work) for group in self.group_labels(1)])
+        self.form_blocks()
+
+    def estimate_cost(self, labels: NDArray[np.int32]) -> float:
+        return TYPICAL_ITERATIONS * self.iteration_work
 
     def warm_up(self) -> None:
         """LIBLINEAR comes compiled."""
 
-    def solve(self, item: int) -> tuple[BlockResult, float]:
-        labels = self.blocks[item].labels
+    def solve_block(self, labels: NDArray[np.int32]) -> tuple[BlockResult, float]:
         signs = np.full(self.matrix.shape[0], -1.0)
         signs[self.rows_of(labels[0])] = 1
         weights, bias, iterations = self.fit(signs)

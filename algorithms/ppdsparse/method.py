@@ -25,9 +25,11 @@ class PPDSparse(OneVersusAll, PPDSparseSettings):
     name = "ppdsparse"
 
     def items(self, features: Any, labels: Any, seed: int) -> Items:
+        from algorithms.ppdsparse.indexed import IndexedProblem
         from algorithms.ppdsparse.solver import PPDSparseProblem
 
-        return PPDSparseProblem(features, labels, self, seed)
+        is_indexed = self.preset == "scalable" and self.search == "auto"
+        return (IndexedProblem if is_indexed else PPDSparseProblem)(features, labels, self, seed)
 
 
 class DiSMEC(OneVersusAll, DiSMECSettings):

@@ -1,7 +1,12 @@
-"""One-versus-all training as independent blocks of labels, whichever solver does them."""
+"""One-versus-all training as independent blocks of labels, whichever solver does them.
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+A label's classifier does not depend on the others of its block, so blocks may be divided without changing the model.
+"""
+
+import copy
+import heapq
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +15,13 @@ from scipy.sparse import csc_matrix, csr_matrix
 from algorithms.multilabel.base import Trained
 from algorithms.multilabel.items import Items, Result
 from algorithms.multilabel.rows import as_rows, check_training_shapes
-from algorithms.ppdsparse.model import SparseModel
+from algorithms.multilabel.schedules import deal
+from algorithms.ppdsparse.assembly import BlockResult, assemble_model
+
+# Of a worker's mean load: the largest block that still leaves room to even out the errors of the estimates.
+LARGEST_SHARE = 1 / 3
+# Each half of a block repeats the searches that its labels shared. With no worker idle, all work may grow by this much.
+MOST_GROWTH = 1.05
 
 
 class Block(NamedTuple):
@@ -18,20 +29,9 @@ class Block(NamedTuple):
     cost: float  # an estimate of its work, for balancing
 
 
-class BlockResult(NamedTuple):
-    """The classifiers of a block's labels. Only arrays, so that it can be sent as a message."""
-
-    labels: NDArray[np.int32]
-    weight_counts: NDArray[np.int32]  # how many of `features` and `weights` belong to each label in turn
-    features: NDArray[np.int32]
-    weights: NDArray[np.float32]
-    biases: NDArray[np.float32]
-    active_rows: NDArray[np.int32]  # rows with a non-zero dual variable
-    converged: NDArray[np.bool_]
-
-
 class Problem(Items):
     unit = "labels"
+    block_size: int
     blocks: list[Block]  # the most expensive first
     stops_early = False  # on purpose, so that unconverged labels deserve no warning
 
@@ -41,8 +41,45 @@ class Problem(Items):
         self.label_rows = csc_matrix(labels != 0)
         self.positives: NDArray[np.int32] = np.diff(self.label_rows.indptr)
 
-    def set_blocks(self, blocks: list[Block]) -> None:
-        self.blocks, self.costs = blocks, [block.cost for block in blocks]
+    @abstractmethod
+    def estimate_cost(self, labels: NDArray[np.int32]) -> float: ...
+
+    @abstractmethod
+    def solve_block(self, labels: NDArray[np.int32]) -> tuple[BlockResult, float]: ...
+
+    def solve(self, item: int) -> tuple[BlockResult, float]:
+        return self.solve_block(self.blocks[item].labels)
+
+    def form_blocks(self) -> None:
+        """The most frequent labels first: alike in frequency, a block's labels finish at about one time."""
+        order = np.argsort(-self.positives, kind="stable").astype(np.int32)
+        groups = (order[start : start + self.block_size] for start in range(0, len(order), self.block_size))
+        self.blocks = [Block(group, self.estimate_cost(group)) for group in groups]
+        self.costs = [block.cost for block in self.blocks]
+
+    def divided(self, workers: int) -> Self:
+        """Halves the dearest block, again and again, while that would let the last worker finish sooner."""
+        if workers == 1:
+            return self
+        total, most, whole = sum(self.costs), MOST_GROWTH * sum(self.costs), list[Block]()
+        dearest_label = self.estimate_cost(self.blocks[0].labels[:1])
+        heap = [(-block.cost, block.labels[0], block) for block in self.blocks]
+        heapq.heapify(heap)
+        while heap and -heap[0][0] > LARGEST_SHARE * max(total / workers, dearest_label):
+            block = heapq.heappop(heap)[-1]
+            halves = [Block(half, self.estimate_cost(half)) for half in np.array_split(block.labels, 2) if len(half)]
+            grown = total + sum(half.cost for half in halves) - block.cost
+            has_idle_worker = len(heap) + len(whole) + 1 < workers
+            if len(halves) == 1 or not (grown <= most or has_idle_worker):
+                whole.append(block)
+                continue
+            total = grown
+            for half in halves:
+                heapq.heappush(heap, (-half.cost, half.labels[0], half))
+        divided = copy.copy(self)
+        divided.blocks = sorted(whole + [block for *_, block in heap], key=lambda block: -block.cost)
+        divided.costs = [block.cost for block in divided.blocks]
+        return divided if deal(divided.costs, workers)[1] <= deal(self.costs, workers)[1] else self
 
     def size(self, item: int) -> int:
         return len(self.blocks[item].labels)
@@ -64,11 +101,6 @@ class Problem(Items):
         start, end = self.label_rows.indptr[label : label + 2]
         return np.asarray(self.label_rows.indices[start:end])
 
-    def group_labels(self, size: int) -> list[NDArray[np.int32]]:
-        """Groups of labels, the most frequent first: alike in frequency, they finish at about one time."""
-        order = np.argsort(-self.positives, kind="stable").astype(np.int32)
-        return [order[start : start + size] for start in range(0, len(order), size)]
-
 
 def used_columns(features: Any) -> tuple[csr_matrix, NDArray[np.int32]]:
     """The non-empty columns, the fullest first so that they share cache lines, and their old numbers."""
@@ -78,17 +110,3 @@ def used_columns(features: Any) -> tuple[csr_matrix, NDArray[np.int32]]:
     renumbered = np.zeros(rows.shape[1], np.int32)
     renumbered[used] = np.arange(len(used))
     return csr_matrix((rows.data, renumbered[rows.indices], rows.indptr), (rows.shape[0], len(used))), used
-
-
-def assemble_model(results: Iterable[BlockResult], feature_count: int) -> SparseModel:
-    """The model from every block's result, given in any order."""
-    whole = BlockResult(*map(np.concatenate, zip(*results, strict=True)))
-    order = np.argsort(whole.labels)
-    if not np.array_equal(whole.labels[order], np.arange(len(order))):
-        raise ValueError("a model needs the result of each block exactly once")
-    starts = np.concatenate([[0], whole.weight_counts.cumsum()])
-    biases = whole.biases[order]
-    by_label = csr_matrix((whole.weights, whole.features, starts), (len(order), feature_count))
-    del whole  # so that at most two copies of the weights are alive here
-    by_label = by_label[order]
-    return SparseModel(by_label.T.tocsr(), biases)

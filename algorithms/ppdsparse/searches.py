@@ -43,19 +43,19 @@ class Shortlists(NamedTuple):
     floors: NDArray[np.float32]  # the score that a row must beat to be worth offering
 
 
-def allocate_shortlists(rows: int) -> Shortlists:
+def allocate_shortlists(rows: int, lanes: int) -> Shortlists:
     return Shortlists(
-        rows=np.empty((LANES, rows), np.uint32),
-        scores=np.empty((LANES, rows), np.float32),
-        sizes=np.zeros(LANES, np.int64),
-        wanted=np.zeros(LANES, np.int64),
-        floors=np.zeros(LANES, np.float32),
+        rows=np.empty((lanes, rows), np.uint32),
+        scores=np.empty((lanes, rows), np.float32),
+        sizes=np.zeros(lanes, np.int64),
+        wanted=np.zeros(lanes, np.int64),
+        floors=np.zeros(lanes, np.float32),
     )
 
 
 @kernel
 def open_shortlists(lists: Shortlists, sets: ActiveSets, min_added: int, floor: float) -> None:
-    for lane in range(LANES):
+    for lane in range(len(lists.sizes)):
         lists.sizes[lane] = 0
         lists.wanted[lane] = max(min_added, sets.sizes[lane])
         lists.floors[lane] = floor if sets.unfinished[lane] else np.inf
@@ -109,7 +109,7 @@ def close(lists: Shortlists, lane: int) -> int:
 
 @kernel
 def count_above(lists: Shortlists, floor: float, counts: NDArray[np.int64]) -> None:
-    for lane in range(LANES):
+    for lane in range(len(lists.sizes)):
         counts[lane] = 0
         for at in range(lists.sizes[lane]):
             counts[lane] += lists.scores[lane, at] > floor
@@ -117,7 +117,7 @@ def count_above(lists: Shortlists, floor: float, counts: NDArray[np.int64]) -> N
 
 @kernel
 def admit(lists: Shortlists, sets: ActiveSets) -> None:
-    for lane in range(LANES):
+    for lane in range(len(lists.sizes)):
         for at in range(close(lists, lane) if sets.unfinished[lane] else 0):
             activate(sets, lane, lists.rows[lane, at], -1.0)
 
@@ -164,7 +164,7 @@ def sampled_search(
     weighs sign(w_j) |w|_1 / draws each time. `scores` is all zero before and after; `touched` is one longer.
     """
     entries = 0
-    for lane in range(LANES):
+    for lane in range(len(lists.sizes)):
         first, end = weights.starts[lane], weights.starts[lane + 1]
         if not sets.unfinished[lane] or first == end:
             continue
@@ -201,7 +201,7 @@ def sampled_search(
 def keep_violators(data: CsrRows, l1: np.float32, sets: ActiveSets, lists: Shortlists, floor: float) -> int:
     """Drop the shortlisted rows whose true score is not above `floor`. Returns the rows scored."""
     scored = 0
-    for lane in range(LANES):
+    for lane in range(len(lists.sizes)):
         rows, size, kept = lists.rows[lane], close(lists, lane), 0
         for at in range(size):
             prefetch_rows(data, rows, at, size)

@@ -19,6 +19,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, min_added=300, slack=0.1, sampled_from=20_000_000),
     "fast": Preset(tolerance=0.1, sweeps=4, rounds=4, min_added=100, slack=0.1, sampled_from=10_000_000),
+    "scalable": Preset(tolerance=0.01, sweeps=12, rounds=5, min_added=300, slack=0.1, sampled_from=0),
 }
 
 
@@ -34,14 +35,16 @@ class PPDSparseSettings(OneVersusAllSettings):
     l1: float = Field(0.01, ge=0)
     """The weight of the l1 penalty. More gives a smaller model."""
 
-    preset: Literal["tight", "fast"] = "tight"
-    """`tight` runs each label to its optimum; `fast` stops after four short rounds."""
+    preset: Literal["tight", "fast", "scalable"] = "tight"
+    """`tight` runs each label to its optimum; `fast` stops after four short rounds. `scalable` stops after five, and
+    its search reads only a small part of the data, so it is by far the quickest where there are many rows."""
 
     loss: Literal["squared-hinge", "hinge"] = "squared-hinge"
     """The loss on each row's margin."""
 
     search: Literal["auto", "exact", "sampled"] = "auto"
-    """How violating rows are found. `auto` chooses by the number of non-zero features in the data."""
+    """How violating rows are found. `auto` is the indexed search under `scalable`, and otherwise chooses by the
+    number of non-zero features in the data."""
 
     tolerance: float | None = Field(None, gt=0, lt=1)
     """A label is done when no row violates optimality by more. The preset's value if left out."""

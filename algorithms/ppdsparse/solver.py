@@ -1,7 +1,8 @@
 """PPDSparse on a block of labels: descend on the active rows, search for violators, and repeat."""
 
+from abc import abstractmethod
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,9 @@ from algorithms.ppdsparse.active_set import (
     sparse_weights,
     start,
 )
+from algorithms.ppdsparse.assembly import BlockResult
 from algorithms.ppdsparse.lanes import LANES
-from algorithms.ppdsparse.problem import Block, BlockResult, Problem, used_columns
+from algorithms.ppdsparse.problem import Problem, used_columns
 from algorithms.ppdsparse.searches import (
     InvertedIndex,
     Shortlists,
@@ -59,13 +61,21 @@ class Workspace(NamedTuple):
     touched: NDArray[np.uint32]
 
 
-class PPDSparseProblem(Problem):
+Space = TypeVar("Space")
+
+
+class ActiveSetProblem(Problem, Generic[Space]):
+    """The data as the kernels read them, whichever search is used."""
+
+    search: str
+    block_size = LANES
+
     def __init__(self, features: Any, labels: Any, settings: PPDSparseSettings, seed: int) -> None:
         super().__init__(features, labels)
         self.settings = settings
-        self.preset = PRESETS[settings.preset]
-        self.stops_early = settings.preset == "fast"
-        self.tolerance = settings.tolerance or self.preset.tolerance
+        self.tolerance = settings.tolerance or PRESETS[settings.preset].tolerance
+        self.preset = PRESETS[settings.preset]._replace(tolerance=self.tolerance)
+        self.stops_early = settings.preset != "tight"
         ridge, ceiling = (0, settings.c) if settings.loss == "hinge" else (0.5 / settings.c, np.inf)
         bias_share = min(1, (1 + 0.5 / settings.c) / 8)  # a small c keeps the steps short anyway
         self.objective = DualObjective(*map(np.float32, (settings.l1, ridge, ceiling, bias_share)))
@@ -84,20 +94,46 @@ class PPDSparseProblem(Problem):
         self.label_starts = self.label_rows.indptr.astype(np.int64)
         self.positive_rows = np.argsort(self.original_rows).astype(np.int32)[self.label_rows.indices]
 
-        quicker = "sampled" if matrix.nnz >= self.preset.sampled_from else "exact"
-        self.search = quicker if settings.search == "auto" else settings.search
-        if self.search == "sampled":
-            starts, indices, values = kernel_arrays(matrix.T.tocsr())
-            self.index = InvertedIndex(starts.view(np.uint64), indices, values)
-
         self.random_keys = random_stream(seed, "ppdsparse").integers(2**64, size=len(self.positives), dtype=np.uint64)
         self.row_work: int = SWEPT_ROW + SWEPT_ENTRY * matrix.nnz // matrix.shape[0]
-        self.slowdown = min(1 + len(self.original_features) / FEATURES_TO_DOUBLE, MAX_SLOWDOWN)
-        self.set_blocks([Block(group, self.estimate_cost(group)) for group in self.group_labels(LANES)])
-        self.idle_workspaces: deque[Workspace] = deque()  # as many as there were solves at once
+        self.idle_workspaces: deque[Space] = deque()  # as many as there were solves at once
+
+    @abstractmethod
+    def allocate_workspace(self) -> Space: ...
+
+    @abstractmethod
+    def solve_in(self, labels: NDArray[np.int32], space: Space) -> tuple[BlockResult, float]: ...
+
+    def solve_block(self, labels: NDArray[np.int32]) -> tuple[BlockResult, float]:
+        try:
+            space = self.idle_workspaces.pop()
+        except IndexError:
+            space = self.allocate_workspace()
+        solved = self.solve_in(labels, space)
+        self.idle_workspaces.append(space)
+        return solved
+
+    def invert(self) -> InvertedIndex:
+        data, shape = self.data, (len(self.original_rows), len(self.original_features))
+        matrix = csr_matrix((data.values, data.features.view(np.int32), data.starts.view(np.int64)), shape)
+        starts, indices, values = kernel_arrays(matrix.T.tocsr())
+        return InvertedIndex(starts.view(np.uint64), indices, values)
 
     def describe(self) -> dict[str, str]:
         return {"search": self.search}
+
+
+class PPDSparseProblem(ActiveSetProblem[Workspace]):
+    """With the exact search, which a block's labels share, and perhaps the sampled one before it."""
+
+    def __init__(self, features: Any, labels: Any, settings: PPDSparseSettings, seed: int) -> None:
+        super().__init__(features, labels, settings, seed)
+        quicker = "sampled" if len(self.data.values) >= self.preset.sampled_from else "exact"
+        self.search = quicker if settings.search == "auto" else settings.search
+        if self.search == "sampled":
+            self.index = self.invert()
+        self.slowdown = min(1 + len(self.original_features) / FEATURES_TO_DOUBLE, MAX_SLOWDOWN)
+        self.form_blocks()
 
     def estimate_cost(self, labels: NDArray[np.int32]) -> float:
         """Active sets grow more slowly than the positives do, and most sweeps stop short of their limit."""
@@ -114,21 +150,17 @@ class PPDSparseProblem(Problem):
         space = problem.idle_workspaces.pop()
         admit(space.lists, space.sets)  # so small a problem may finish without it
 
-    def solve(self, item: int) -> tuple[BlockResult, float]:
-        try:
-            space = self.idle_workspaces.pop()
-        except IndexError:
-            space = self.allocate_workspace()
-        labels = self.blocks[item].labels
+    def solve_in(self, labels: NDArray[np.int32], space: Workspace) -> tuple[BlockResult, float]:
         work = self.optimise(labels, space)
         result = self.extract(labels, space.sets)
-        self.idle_workspaces.append(space)
         return result, self.slowdown * (work + EXTRACTED_FEATURE * len(self.original_features))
 
     def allocate_workspace(self) -> Workspace:
         rows = len(self.original_rows)
-        sets = allocate_active_sets(rows, len(self.original_features))
-        return Workspace(sets, allocate_shortlists(rows), np.zeros(rows, np.float32), np.empty(rows + 1, np.uint32))
+        sets = allocate_active_sets(rows, len(self.original_features), LANES)
+        return Workspace(
+            sets, allocate_shortlists(rows, LANES), np.zeros(rows, np.float32), np.empty(rows + 1, np.uint32)
+        )
 
     def optimise(self, labels: NDArray[np.int32], space: Workspace) -> int:
         """Leave the labels' solutions in the workspace, and return the work done."""

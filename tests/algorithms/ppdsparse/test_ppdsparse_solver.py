@@ -13,8 +13,9 @@ from sklearn.svm import LinearSVC
 
 from algorithms.multilabel.propensities import inverse_propensities
 from algorithms.ppdsparse import solver
+from algorithms.ppdsparse.assembly import assemble_model
 from algorithms.ppdsparse.dismec import DiSMECProblem
-from algorithms.ppdsparse.problem import assemble_model
+from algorithms.ppdsparse.indexed import IndexedProblem
 from algorithms.ppdsparse.searches import trim
 from algorithms.ppdsparse.settings import PRESETS, DiSMECSettings, PPDSparseSettings
 from algorithms.ppdsparse.solver import PPDSparseProblem
@@ -22,17 +23,10 @@ from netsim.errors import InputError
 from runners.data.sparse_formats import read_sparse
 from runners.data.sparse_rows import fit_idf, tfidf
 from runners.tasks.multilabel import metrics
-from runners.tasks.multilabel.dataset import generate
 
 LOSSES = ["squared-hinge", "hinge"]
 SEARCHES = ["exact", "sampled"]
 GAP_TOLERANCE = {"squared-hinge": None, "hinge": 1e-4}  # the hinge's gap is linear in the tolerance
-
-
-@pytest.fixture(scope="module")
-def generated():
-    train, _ = generate(2000, 0, 1500, 40, seed=1)
-    return tfidf(train.features, fit_idf(train.features)), train.labels
 
 
 def read_reference(shared, name):
@@ -187,6 +181,7 @@ BUILDERS = {
     "exact": lambda *data: PPDSparseProblem(*data, PPDSparseSettings(search="exact"), 3),
     "sampled": lambda *data: PPDSparseProblem(*data, PPDSparseSettings(search="sampled"), 3),
     "fast hinge": lambda *data: PPDSparseProblem(*data, PPDSparseSettings(preset="fast", loss="hinge"), 3),
+    "indexed": lambda *data: IndexedProblem(*data, PPDSparseSettings(preset="scalable"), 3),
     "dismec": lambda *data: DiSMECProblem(*data, DiSMECSettings()),
 }
 
