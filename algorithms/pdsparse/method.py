@@ -32,7 +32,6 @@ class PDSparse(MultilabelMethod, PDSparseSettings):
         from algorithms.pdsparse.solver import PDSparseTraining
 
         training = PDSparseTraining(features, labels, self, seed)
-        training.warm_up()
         if nodes * self.threads > 1:
             training.notes.append(f"{self.name} is serial: one thread on node 0 does all the work")
         return training

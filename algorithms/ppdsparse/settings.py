@@ -19,6 +19,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "tight": Preset(tolerance=0.003, sweeps=15, rounds=200, min_added=300, slack=0.1, sampled_from=20_000_000),
     "fast": Preset(tolerance=0.1, sweeps=4, rounds=4, min_added=100, slack=0.1, sampled_from=10_000_000),
+    # `auto` gives it the indexed search at any size.
     "scalable": Preset(tolerance=0.01, sweeps=12, rounds=5, min_added=300, slack=0.1, sampled_from=0),
 }
 

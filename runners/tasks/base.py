@@ -5,6 +5,7 @@ instance holds one run's data and model. It hands each node its share, and judge
 """
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,8 @@ from runners.tasks.devices import DeviceRequest
 
 Curve: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
 """A run's summary and its metrics.csv."""
+OnceAHost: TypeAlias = Callable[[Callable[[], Any]], Any]
+"""Calls a function, and lets the ranks of a host share the arrays of its result. All ranks must call it alike."""
 CONSENSUS_DISTANCE = {"consensus_distance": Metric("consensus distance", "min", vanishes=True)}
 GRADIENT_NORM = {"gradient_norm": Metric("gradient norm", "min", vanishes=True)}
 
@@ -42,6 +45,7 @@ class TaskSettings(NamedTuple):
     model: Any = None
     gradient_norm: bool = False
     batch_nodes: bool = False
+    once_a_host: OnceAHost = operator.call
 
 
 class Evaluation(NamedTuple):

@@ -1,5 +1,6 @@
 """A scenario made ready to run: its graph built, its data loaded and its model checked."""
 
+import operator
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from runners.common.user_code import short_name
 from runners.scenario.schema import Scenario
 from runners.scenario.user_algorithm import unheeded_options
 from runners.scenario.user_compressor import try_out
+from runners.tasks.base import OnceAHost
 from runners.tasks.devices import DeviceRequest
 
 # A node holds at least its model, the copy that it sends and the copy that is observed.
@@ -41,12 +43,18 @@ class Hardware(NamedTuple):
 
 
 class Experiment:
-    def __init__(self, scenario: Scenario, device: DeviceRequest, ranks: range | None = None) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        device: DeviceRequest,
+        ranks: range | None = None,
+        once_a_host: OnceAHost = operator.call,
+    ) -> None:
         """`ranks` are the nodes in this process, unless it has all."""
         self.scenario = scenario
         self.mixing = scenario.topology.mixing(scenario.seed)
         check_fit(scenario, self.mixing)
-        self.task = scenario.definition(scenario.task_settings(device, ranks))
+        self.task = scenario.definition(scenario.task_settings(device, ranks)._replace(once_a_host=once_a_host))
         self.notes = self.mixing.notes + self.task.notes
         self.magnifier = scenario.full_size.magnifier(self.task.model_bytes // self.task.itemsize)
         if self.magnifier is not None:

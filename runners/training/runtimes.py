@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,6 +17,7 @@ from runners.scenario.profile import describe_calibration
 from runners.scenario.schema import Scenario
 from runners.storage.archive import write_tapes
 from runners.storage.results import TAPE, RunFolder
+from runners.tasks.base import OnceAHost
 from runners.tasks.devices import DeviceRequest
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ class Runtime(ABC):
     """A failure in one process ends all."""
     broadcast: Callable[[Any], Any] = staticmethod(lambda value: value)
     gather: Callable[[Any], Any] = staticmethod(lambda value: [value])
+    once_a_host: OnceAHost = operator.call
 
     def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
         return checkpoint and Start(checkpoint.header, checkpoint.take_nodes())
@@ -126,6 +129,7 @@ class MpiJob(Runtime):
         self.summary = {"backend": self.name, "mpi_library": world.library, "hosts": world.hosts}
         self.agreeing, self.aborting = world.agreeing_on_input, world.aborting_on_failure
         self.broadcast, self.gather = world.comm.bcast, world.comm.gather
+        self.once_a_host = world.once_a_host
 
     def scatter(self, checkpoint: Checkpoint | None) -> Start | None:
         shares: list[Start | None] = [None] * self._world.size

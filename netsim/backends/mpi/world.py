@@ -2,15 +2,18 @@
 
 import ctypes
 import sys
+import tempfile
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
+from netsim.backends.mpi.mapped import open_stored, store
 from netsim.errors import InputError
 from netsim.limits import usable_cores
 
@@ -18,6 +21,10 @@ T = TypeVar("T")
 
 # Launchers forward output through pipes that they close as they kill the job.
 OUTPUT_GRACE_S = 0.3
+
+
+class _AgreedError(InputError):
+    """Every rank raises it, so an enclosing block need not agree on it again."""
 
 
 class World:
@@ -29,10 +36,9 @@ class World:
         # By name, since ranks that are told to use the network deny that they share memory.
         names = self.comm.allgather(MPI.Get_processor_name())
         self.hosts = len(set(names))
-        host = self.comm.Split(names.index(names[self.rank]))
+        self._host = host = self.comm.Split(names.index(names[self.rank]))
         self.rank_on_host = host.rank
         self.oversubscribed = host.size > len(set().union(*host.allgather(usable_cores())))
-        host.Free()
 
     @property
     def library(self) -> str:
@@ -51,13 +57,37 @@ class World:
         share: T = pkl5.Intracomm(self.comm).scatter(shares)
         return share
 
+    def once_a_host(self, build: Callable[[], T]) -> T:
+        """What `build` gives on the first rank of this host. Its ranks share one copy of the arrays in it.
+
+        They lie in a temporary file, since /dev/shm is small in a container, and MPI kills a rank that overfills it.
+        """
+        built, stored = [], None
+        with ExitStack() as cleanup:
+            with self.agreeing_on_input():
+                if self.rank_on_host == 0:
+                    built.append(build())
+                    with suppress(OSError):
+                        if self._host.size > 1:
+                            stored = store(
+                                built[0], Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "arrays")
+                            )
+            if stored := pkl5.Intracomm(self._host).bcast(stored):
+                with suppress(OSError):
+                    built = [open_stored(stored)]
+            self._host.Barrier()
+        # A full disk, or a rank with a temporary folder of its own, only costs the memory.
+        return built[0] if built else build()
+
     @contextmanager
     def agreeing_on_input(self) -> Iterator[None]:
         """If the block raises InputError on any rank, raise the first of them on all. Other errors end the job."""
         message = None
-        with self.aborting_on_failure():
+        with self.aborting_on_failure(_AgreedError):
             try:
                 yield
+            except _AgreedError:
+                raise
             except InputError as error:
                 message = str(error)
             # A blocking call spins, which would starve the ranks that are still loading.
@@ -67,7 +97,7 @@ class World:
             messages = self.comm.allgather(message)
         for rank, message in enumerate(messages):
             if message is not None:
-                raise InputError(message if rank == 0 else f"on rank {rank}: {message}")
+                raise _AgreedError(message if rank == 0 else f"on rank {rank}: {message}")
 
     @contextmanager
     def aborting_on_failure(self, shared: type[BaseException] | tuple[()] = ()) -> Iterator[None]:

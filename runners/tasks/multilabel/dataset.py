@@ -97,14 +97,16 @@ class SparseDataset(NamedTuple):
     preprocessing: SparsePreprocessing
     idf: np.ndarray
     notes: list[str]
+    validation: SparseSplit | None
 
 
 def load_dataset(options: MultilabelData, seed: int) -> SparseDataset:
     notes: list[str] = []
     train, test, layout = _read(options, seed, notes)
+    multiclass = bool((np.diff(train.labels.indptr) == 1).all())
+    train, validation = _hold_out(train, options.validation, seed) if options.validation else (train, None)
     if train.labels.nnz == 0:
         raise InputError(f"{options.path}: no training row has a label; each line should start with its labels")
-    multiclass = bool((np.diff(train.labels.indptr) == 1).all())
     preprocessing = SparsePreprocessing(layout=layout, transform=options.transform, multiclass=multiclass)
     idf = fit_idf(train.features) if options.transform == "tfidf" else np.empty(0, np.float32)
     return SparseDataset(
@@ -113,7 +115,17 @@ def load_dataset(options: MultilabelData, seed: int) -> SparseDataset:
         preprocessing,
         idf,
         notes,
+        validation and SparseSplit(preprocessing.apply(validation.features, idf, options.path), validation.labels),
     )
+
+
+def _hold_out(whole: SparseSplit, share: float, seed: int) -> tuple[SparseSplit, SparseSplit]:
+    rows = whole.features.shape[0]
+    if not 0 < (count := round(share * rows)) < rows:
+        raise InputError(f"data.validation: {share:g} of {rows:,} training rows is {count:,}; each part needs a row")
+    is_held = random_stream(seed, "validation split").permutation(rows) < count
+    kept, held = (SparseSplit(whole.features[part], whole.labels[part]) for part in (~is_held, is_held))
+    return kept, held
 
 
 def _read(options: MultilabelData, seed: int, notes: list[str]) -> tuple[SparseSplit, SparseSplit, SparseLayout]:

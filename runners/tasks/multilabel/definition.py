@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from algorithms.multilabel.base import LabelModel, MultilabelMethod, Trained
+from algorithms.multilabel.base import LabelModel, LabelTraining, MultilabelMethod, Trained
 from algorithms.multilabel.propensities import inverse_propensities
 from algorithms.tasks import Task
 from netsim.errors import InputError
@@ -34,6 +34,9 @@ MOST_PREDICTIONS = 500_000_000
 RANKING_METRICS = {
     f"{label.lower()}_at_{k}": Metric(f"{label}@{k}", "max") for label in ("P", "nDCG", "PSP") for k in RANKS
 }
+VALIDATION_METRICS = {
+    f"val_{name}": Metric(f"validation {metric.label}", "max") for name, metric in RANKING_METRICS.items()
+}
 FAMILIES = {"p": "precision", "ndcg": "nDCG", "psp": "propensity-scored precision"}
 
 
@@ -44,9 +47,10 @@ class Multilabel(TaskDefinition):
     algorithm_base = MultilabelMethod
     data_options = MultilabelData
     metrics = Metrics(
-        RANKING_METRICS,
+        RANKING_METRICS | VALIDATION_METRICS,
         accuracy=Metric("accuracy", "max"),
         test_accuracy=Metric("test accuracy", "max"),
+        val_accuracy=Metric("validation accuracy", "max"),
         nonzero_weights=Metric("non-zero weights", "min"),
         model_bytes=Metric("model size", "min", unit="bytes"),
         prediction_s_per_row=Metric("prediction time", "min", unit="s a row"),
@@ -56,25 +60,35 @@ class Multilabel(TaskDefinition):
     # Nodes hold no copy of a shared model, and its size is known only at the end.
     model_bytes = 0
     algorithm: MultilabelMethod
+    _training: LabelTraining
 
     def __init__(self, settings: TaskSettings) -> None:
-        from runners.tasks.multilabel.dataset import load_dataset
-
         super().__init__(settings)
-        train, self._test, self._preprocessing, self._idf, self.notes = load_dataset(self.options, settings.seed)
-        self._shape = *train.features.shape, train.features.nnz
-        self._positives = np.bincount(train.labels.indices, minlength=train.labels.shape[1])
-        self._propensities = inverse_propensities(train.labels, self._test.labels.shape[1], *self.options.propensity)
+        self._training, self._shape, labels, *rest = settings.once_a_host(self._prepare)
+        self._test, self._preprocessing, self._idf, self.notes, self._validation = rest
+        self._training.warm_up()
+        self._positives = np.bincount(labels.indices, minlength=labels.shape[1])
+        self._propensities = inverse_propensities(labels, self._test.labels.shape[1], *self.options.propensity)
         self.goals = ["test_accuracy"] * self._preprocessing.multiclass + list(RANKING_METRICS)
-        self._training = self.algorithm.prepare(train.features, train.labels, settings.seed, settings.nodes)
+        if self._validation:
+            self.goals += ["val_accuracy"] * self._preprocessing.multiclass + list(VALIDATION_METRICS)
         counts = {
-            "training rows without a label": np.count_nonzero(np.diff(train.labels.indptr) == 0),
+            "training rows without a label": np.count_nonzero(np.diff(labels.indptr) == 0),
             "labels without a training row": np.count_nonzero(self._positives == 0),
-            "labels on every training row": np.count_nonzero(self._positives == train.labels.shape[0]),
-            "test labels that training lacks": self._test.labels.shape[1] - train.labels.shape[1],
+            "labels on every training row": np.count_nonzero(self._positives == labels.shape[0]),
+            "test labels that training lacks": self._test.labels.shape[1] - labels.shape[1],
         }
         self.notes += [f"{what}: {count:,}; they are kept and counted" for what, count in counts.items() if count]
         self.notes += self._training.notes
+
+    def _prepare(self) -> tuple[Any, ...]:
+        """The method's work, and the data set without its training features, which the method has in its own form."""
+        from runners.tasks.multilabel.dataset import load_dataset
+
+        dataset = load_dataset(self.options, self.settings.seed)
+        features, labels = dataset.train
+        training = self.algorithm.prepare(features, labels, self.settings.seed, self.settings.nodes)
+        return training, (*features.shape, features.nnz), labels, *dataset[1:]
 
     @classmethod
     def is_of_test_data(cls, metric: str) -> bool:
@@ -93,6 +107,10 @@ class Multilabel(TaskDefinition):
         trained = self._training.assemble(snapshots)
         arrays, (top, seconds_a_row) = trained.model.to_arrays(), self._rank_test_rows(trained.model)
         metrics = ranking_metrics(top, self._test.labels, self._preprocessing.multiclass, self._propensities)
+        if self._validation:
+            top, _ = trained.model.top_k(self._validation.features, max(RANKS))
+            held_out = ranking_metrics(top, self._validation.labels, self._preprocessing.multiclass, self._propensities)
+            metrics |= {f"val_{name}": value for name, value in held_out.items()}
         size = {"nonzero_weights": trained.model.nonzeros, "model_bytes": trained.model.nbytes}
         return Evaluation(
             {"test_accuracy" if name == "accuracy" else name: value for name, value in metrics.items()},
@@ -106,6 +124,7 @@ class Multilabel(TaskDefinition):
         rows, features, entries = self._shape
         return {
             "training rows": f"{rows:,}, with {entries:,} entries in {features:,} features",
+            **({"validation rows": f"{self._validation.features.shape[0]:,}"} if self._validation else {}),
             "test rows": f"{self._test.features.shape[0]:,}",
             "labels": f"{len(self._positives):,}, with a median of {np.median(self._positives):,.0f} positives",
             **self._training.rows,

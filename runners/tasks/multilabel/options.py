@@ -13,7 +13,7 @@ class MultilabelData(Options):
     """Sparse rows, each with any number of labels. Every node holds all of them."""
 
     resets: ClassVar = {"path": ("name", "rows", "features", "labels"), "name": ("path", "test_path")}
-    costless_keys: ClassVar = {"test_path"}
+    costless_keys: ClassVar = {"test_path", "validation"}
 
     name: Literal["synthetic"] | None = None
     """Seeded word counts with power-law labels and features. The default if there is no `path`."""
@@ -28,6 +28,8 @@ class MultilabelData(Options):
     """Training rows in the Extreme Classification Repository's or LIBSVM's format, ARFF, or a SciPy .npz."""
     test_path: ExistingPath | None = None
     """Test rows. Without it, a random fifth of the rows of `path`."""
+    validation: float = Field(0.0, ge=0, lt=1)
+    """The share of the training rows held out, at random, for tuning."""
     encoding: Encoding | None = None
     """That of a text file which is not UTF-8, UTF-16 or UTF-32. Rows are ASCII, so it is seldom needed."""
     transform: Literal["none", "tfidf", "unit"] = "none"

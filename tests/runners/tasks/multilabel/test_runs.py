@@ -8,6 +8,7 @@ import pytest
 
 from algorithms.ppdsparse.model import SparseModel
 from gossiplab import PPDSparseClassifier
+from netsim import InputError
 from runners import predict
 from runners.storage.results import RunFolder, read_weights
 from runners.tasks.multilabel.dataset import load_dataset
@@ -55,6 +56,32 @@ def test_counted_work_is_shared_among_nodes_and_threads_with_none_idle(simulate,
     serial = seconds(1, 1)
     for nodes, threads in (2, 1), (1, 2), (2, 2):
         assert 0.75 * nodes * threads < serial / seconds(nodes, threads) <= nodes * threads
+
+
+def test_validation_rows_are_held_out_of_training_and_scored_as_test_rows_would_be(simulate, tmp_path):
+    random = np.random.default_rng(0)
+    # A row's last feature tells which it is.
+    lines = [f"{row % 3} {row % 3 if row % 4 else 3}:{1 + random.integers(3)} {4 + row}:1\n" for row in range(60)]
+    (tmp_path / "all.txt").write_text("".join(lines))
+    data = f"data={{path='{tmp_path}/all.txt', test_path='{tmp_path}/all.txt', transform='tfidf'}}"
+    folder = simulate("ppdsparse_k4", data, "data.validation=0.25")
+    is_held = read_weights(folder)["idf"][4:] == 0
+    assert is_held.sum() == 15
+    for name, part in ("kept", ~is_held), ("held", is_held):
+        (tmp_path / f"{name}.txt").write_text("".join(np.array(lines)[part]))
+    apart = simulate("ppdsparse_k4", data, f"data.path={tmp_path}/kept.txt", f"data.test_path={tmp_path}/held.txt")
+    metrics, expected = summary_of(folder)["metrics"], summary_of(apart)["metrics"]
+    assert (
+        {name: metrics["val_" + name.removeprefix("test_")] for name in expected}
+        == expected
+        != {name: metrics[name] for name in expected}
+    )
+
+
+@pytest.mark.parametrize("share", [0.01, 0.99])
+def test_a_validation_share_that_leaves_a_part_empty_is_refused(share):
+    with pytest.raises(InputError, match="each part needs a row"):
+        load_dataset(MultilabelData(rows=10, features=10, labels=3, validation=share), seed=0)
 
 
 def test_a_queue_is_never_replayed(tmp_path, simulate):
