@@ -14,6 +14,7 @@ from runners.scenario.fingerprints import OPENED, Fingerprints, differences, fla
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
 from runners.storage.destination import Destination
+from runners.storage.records import READ
 from runners.storage.saving import save_files
 from runners.training.reporter import Reporter, RunResult
 from runners.training.runtimes import Runtime
@@ -79,7 +80,7 @@ def _run(
         setting = runtime.prepare(experiment)
         fingerprint = fingerprints.of(scenario)
         fingerprints.log.check_unchanged()
-    of_ranks = runtime.gather(fingerprint)
+    of_ranks = runtime.gather((fingerprint, bool(fingerprints.log.data)))
     with runtime.agreeing():
         if runtime.leads:
             doubts = _compare_ranks(of_ranks) + (earlier.check_reads(scenario, fingerprints) if earlier else [])
@@ -112,12 +113,17 @@ def _run(
         return RunResult() if recorder is None else recorder.finish(backend.account())
 
 
-def _compare_ranks(fingerprints: list[dict[str, Any]]) -> list[str]:
-    """Refuses ranks that would not be parts of one run. Returns warnings."""
-    first, doubts = fingerprints[0], dict[str, list[int]]()
+def _compare_ranks(ranks: list[tuple[dict[str, Any], bool]]) -> list[str]:
+    """Refuses ranks that would not be parts of one run. Each gives its record, and whether it has read data.
+
+    Returns warnings.
+    """
+    first, doubts = ranks[0][0], dict[str, list[int]]()
     settings = flat_settings(first)
     own_data = [key for key in settings if key.split(".")[0] in ("data", "task") and is_reference(settings[key])]
-    for rank, fingerprint in enumerate(fingerprints[1:], 1):
+    for rank, (fingerprint, has_read) in enumerate(ranks[1:], 1):
+        if not has_read:  # it shares the rows that another rank of its host has read
+            fingerprint[READ]["companions"] = first[READ]["companions"]
         changed, found = differences(first, fingerprint)
         # A data set or a loss may well hold something of its own rank, such as a log's name, or load its own part.
         objects = [key for key in changed if key in own_data and is_object(settings[key])]
@@ -129,4 +135,4 @@ def _compare_ranks(fingerprints: list[dict[str, Any]]) -> list[str]:
             )
         for doubt in [*(f"{key} differs" for key in objects), *found]:
             doubts.setdefault(doubt, []).append(rank)
-    return [f"rank {first_few(ranks)} may not do the run that rank 0 does: {doubt}" for doubt, ranks in doubts.items()]
+    return [f"rank {first_few(some)} may not do the run that rank 0 does: {doubt}" for doubt, some in doubts.items()]

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from algorithms.ppdsparse.model import SparseModel
 from gossiplab import PPDSparseClassifier
@@ -40,6 +41,10 @@ def test_the_model_is_the_estimators_for_any_nodes_threads_schedule_and_backend(
         [SMALL[0], *sets(*SMALL[1:], *way, "topology.nodes=3"), "--out", str(folder)]
         for way, folder in zip(ways, real, strict=True)
     ]
+    # Only one rank of a host reads the data, and so comes upon the labels' file.
+    for name, matrix in ("X", train.features), ("Y", train.labels):
+        sparse.save_npz(tmp_path / f"{name}.npz", matrix)
+    commands[0] += sets(f"data={{path='{tmp_path}/X.npz', test_path='{tmp_path}/X.npz'}}")
     job = mpirun(3, "-c", RUN_EACH, json.dumps(commands))
     assert job.returncode == 0, job.stderr
     assert {summary_of(folder)["model_sha256"] for folder in folders + real} == {summary_of(alone)["model_sha256"]}
