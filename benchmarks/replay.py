@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from measuring import show_ratio
 
-from netsim.backends.simulated import Simulation
+from netsim.backends.simulated.player import Player
 from runners.cli.runs import ConsoleReporter
 from runners.scenario.files import BUNDLED
 from runners.scenario.loading import load_scenario
@@ -42,7 +42,7 @@ def cpu_seconds(job: Callable[[], str | None]) -> float:
 def play(path: Path, source: Path) -> None:
     scenario = load_scenario(path / SCENARIO)
     tapes = read_tapes(source / TAPE, scenario.topology.nodes)
-    Simulation(*Hardware.of(scenario, scenario.topology.mixing(scenario.seed))).replay(tapes)
+    Player(*Hardware.of(scenario, scenario.topology.mixing(scenario.seed))[1:]).replay(tapes)
 
 
 def main(folder: Path) -> None:

@@ -19,7 +19,7 @@ from netsim.backends.timeline import ACTIVITIES
 from netsim.errors import InputError
 from netsim.limits import MAX_NODES
 
-COMPUTE, SEND, RECV, OBSERVE, SKIP, ROUND, START, WAIT, HOLD = range(9)
+COMPUTE, SEND, RECV, OBSERVE, SKIP, ROUND, START, WAIT, HOLD, RING = range(10)
 # Steps repeat themselves, so a block shrinks to about a hundred bytes.
 OPERATIONS_A_BLOCK, DISTINCT_A_BLOCK = 4096, 256
 LENGTH = struct.Struct("<I")
@@ -54,12 +54,17 @@ class Tape:
         return LENGTH.pack(len(block)) + block
 
 
-def operations_on(stored: bytes) -> Iterator[list[Any]]:
+def blocks_on(stored: bytes) -> Iterator[tuple[list[Any], bytes]]:
+    """Each one's distinct operations, and the places among them of those that were done."""
     try:
-        for operations, places in _blocks_of(stored, MAX_NODES):
-            yield from map(operations.__getitem__, places)
+        yield from _blocks_of(stored, MAX_NODES)
     except ValueError:
         raise InputError("a tape is damaged") from None
+
+
+def operations_on(stored: bytes) -> Iterator[list[Any]]:
+    for operations, places in blocks_on(stored):
+        yield from map(operations.__getitem__, places)
 
 
 def check_tape(stored: bytes, rank: int, nodes: int) -> int:
@@ -88,7 +93,7 @@ def messages_among(stored: bytes, operations: int, nodes: int) -> int:
             sent = json.loads(details[0])[-1]
         elif kind in (SEND, ROUND):
             sent += len(details[0])
-        elif kind == START:
+        elif kind in (START, RING):
             sent += 2 * (len(details[0] or range(nodes)) - 1)
     return sent
 
@@ -119,12 +124,15 @@ def _is_playable(rank: int, nodes: int, kind: Any, *details: Any) -> bool:
         case [source, int() | str()] if kind in (RECV, HOLD):
             return _is_peer(source, rank, nodes)
         case [list(targets), list(sources), size] if kind == ROUND:
-            return _is_count(size) and all(_is_peer(other, rank, nodes) for other in targets + sources)
+            are_peers = all(_is_peer(other, rank, nodes) for other in targets + sources)
+            return _is_count(size) and are_peers and len(set(sources)) == len(sources)
         case [list() | None as members, int() | str(), list(parts)] if kind == START:
             others = [rank] if members is None else sorted(set(members))
             is_group = rank in others and all(other == rank or _is_peer(other, rank, nodes) for other in others)
             is_sized = all(_is_count(count) and _is_amount(each) and count * each < 2**63 for count, each in parts)
             return members in (None, others) and is_group and is_sized
+        case [members, parts] if kind == RING:
+            return _is_playable(rank, nodes, START, members, 0, parts)
         case [int() | str()] if kind == WAIT:
             return True
         case [str(counts)] if kind == SKIP:

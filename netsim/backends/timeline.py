@@ -64,9 +64,12 @@ class Timeline:
         seconds[self._activity] += now - self._since
         return seconds
 
-    def go_on_from(self, seconds: dict[str, float], now: float) -> None:
-        """Take over the sums of an earlier part of the run."""
-        self.seconds, self._since, self._earlier = dict(seconds), now, ""
+    def go_on_from(
+        self, seconds: dict[str, float], now: float, activity: str = "", earlier: str = "", earlier_since: float = 0
+    ) -> None:
+        """Take over the sums of an earlier part of the run, and perhaps the two stretches that they do not hold yet."""
+        self.seconds, self._since, self._activity = dict(seconds), now, activity or self._activity
+        self._earlier, self._earlier_since = earlier, earlier_since
 
     def close(self, now: float) -> None:
         self._switch("", now)

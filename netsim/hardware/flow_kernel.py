@@ -48,11 +48,11 @@ class Tables(NamedTuple):
 
 
 def compiled_advance(tables: Tables) -> Callable[[Tables, int, float], tuple[float, float, int, int]]:
-    """`_advance` without Numba's look at the types of its arguments, which takes twenty times as long as a call."""
+    """`advance` without Numba's look at the types of its arguments, which takes twenty times as long as a call."""
     return _dispatcher.compile((typeof(tables), int64, float64))  # type: ignore[no-any-return]
 
 
-def _advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float, int, int]:
+def advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float, int, int]:
     """Go on until flows arrive, but not past the horizon.
 
     Returns the time reached, that of the next change, and how much of `arrived` and of `turned` has been filled.
@@ -173,4 +173,4 @@ def _leave(hops: Any, resources: Any, hop: int) -> None:
     resource.flows -= 1
 
 
-_dispatcher: Any = cached(**BARE)(_advance)
+_dispatcher: Any = cached(**BARE)(advance)

@@ -29,14 +29,14 @@ class FlowScheduler:
         self._flows = self._hops = self._booked = 0
         self._running, self._counts = np.zeros(senders, np.int32), np.zeros(2, np.int64)
         self._allocate(room=64, old=None)
-        self._advance = compiled_advance(self._tables)
+        self._advance = compiled_advance(self.tables)
 
     def add(self, sender: int, resources: Sequence[Resource]) -> int:
         flow, first_hop = self._flows, self._hops
         self._flows, self._hops = flow + 1, first_hop + len(resources)
-        if self._hops > len(self._tables.hops):
-            self._allocate(2 * self._hops, self._tables)
-        tables = self._tables
+        if self._hops > len(self.tables.hops):
+            self._allocate(2 * self._hops, self.tables)
+        tables = self.tables
         tables.flows[flow] = 0, 0, 0, 0, 0, 0, first_hop, self._hops, sender, NONE
         for hop, resource in enumerate(resources, first_hop):
             if resource not in self._places:
@@ -44,6 +44,9 @@ class FlowScheduler:
                 self._places[resource] = len(self._places)
             tables.hops[hop] = flow, self._places[resource], NONE, NONE
         return flow
+
+    def check_size(self, size: float) -> None:
+        """A flow may have any."""
 
     def book(self, flow: int, size: float, start: float) -> None:
         self._sizes[flow], self._starts[flow], self._new[self._booked] = size, start, flow
@@ -57,7 +60,7 @@ class FlowScheduler:
         Returns the time reached, the flows that arrive then, and the turns on the way there: the senders whose first
         flow has started, or as ~sender whose last has ended, and in the same order their times.
         """
-        now, self.next_change, arrivals, turns = self._advance(self._tables, self._booked, horizon)
+        now, self.next_change, arrivals, turns = self._advance(self.tables, self._booked, horizon)
         self._booked = 0
         return now, self._arrived[:arrivals], self._turned[:turns], self._turned_at
 
@@ -67,7 +70,7 @@ class FlowScheduler:
         def table(name: str, dtype: Any, length: int = room) -> np.ndarray:
             return np.zeros(length, dtype) if old is None else grown(getattr(old, name), length)
 
-        tables = self._tables = Tables(
+        tables = self.tables = Tables(
             table("flows", FLOW),
             table("hops", HOP),
             table("resources", RESOURCE),

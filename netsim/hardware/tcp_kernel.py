@@ -61,7 +61,7 @@ def compiled_advance(tables: PacketTables) -> Callable[[PacketTables, int, float
     return _dispatcher.compile((typeof(tables), int64, float64))  # type: ignore[no-any-return]
 
 
-def _advance(tables: PacketTables, booked: int, horizon: float) -> tuple[float, float]:
+def advance(tables: PacketTables, booked: int, horizon: float) -> tuple[float, float]:
     """Go on until messages arrive or it has to pause, but not past the horizon. Returns the time, and the next."""
     events, timetable, counts = tables.events, tables.timetable, tables.counts
     for number in tables.booked[:booked]:
@@ -208,4 +208,4 @@ def _add_event(tables: PacketTables, kind: int, connection: int, due: float) -> 
     return index
 
 
-_dispatcher: Any = cached(**BARE)(_advance)
+_dispatcher: Any = cached(**BARE)(advance)

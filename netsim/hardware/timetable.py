@@ -28,7 +28,7 @@ def record(numbers: str, indices: str) -> np.dtype[Any]:
 
 
 def grown(table: np.ndarray, length: int) -> np.ndarray:
-    longer = np.zeros(length, table.dtype)
+    longer = np.zeros((length, *table.shape[1:]), table.dtype)
     longer[: len(table)] = table
     return longer
 

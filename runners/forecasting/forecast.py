@@ -12,9 +12,8 @@ import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from netsim import Communicator
-from netsim.backends.simulated import Simulation
-from netsim.collectives import GOSSIP
+from netsim.backends.simulated.player import Player, round_of
+from netsim.backends.tape import COMPUTE, OBSERVE
 from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
 from netsim.hardware.network_model import BUNDLED_TABLES
@@ -128,10 +127,18 @@ def forecast(
     messages = min(MOST_MESSAGES, MOST_BYTES_IN_PACKETS / message_bytes if network.graph["tcp"] else math.inf)
     periods = max(1, int(min(MOST_ROUNDS_TIMED, messages / max(mixing.messages_per_round, 1)) // mixing.period))
     rounds = max(1, int(min(decay.rounds, periods * mixing.period)))
-    simulation = Simulation(mixing, network, processors)
-    _gossip_blanks(simulation, rounds, message_bytes)
-    sent = sum(node.bytes_sent for node in simulation.nodes)
-    return Forecast(name, mixing, decay, sent / rounds, simulation.env.now / rounds)
+    player = Player(network, processors)
+    nodes = range(mixing.size)
+    # The events of the consensus algorithm.
+    step = player.define((COMPUTE, 0) for _ in nodes)
+    gossips = [
+        player.define(round_of(mixing, rank, round, message_bytes) for rank in nodes)
+        for round in range(min(rounds, mixing.period) if mixing.repeats else rounds)
+    ]
+    player.add([each for round in range(rounds) for each in (step, gossips[round % len(gossips)])])
+    player.add([player.define((OBSERVE,) for _ in nodes)])
+    (end,) = player.play()
+    return Forecast(name, mixing, decay, end.bytes_sent / rounds, end.time_s / rounds)
 
 
 def follow_decay(mixing: Mixing, tolerance: float) -> Decay:
@@ -164,22 +171,6 @@ def follow_decay(mixing: Mixing, tolerance: float) -> Decay:
 def _spread(values: np.ndarray) -> float:
     values -= values.mean(axis=0)
     return float(np.linalg.norm(values))
-
-
-def _gossip_blanks(simulation: Simulation, rounds: int, message_bytes: int) -> None:
-    """The events of the consensus algorithm, with messages that take no memory."""
-
-    async def program(comm: Communicator) -> None:
-        node = simulation.nodes[comm.rank]
-        for round in range(rounds):
-            await node.compute(tuple, work=0)
-            weights, targets = node.neighbours(round)
-            node.send_blank(list(targets), GOSSIP, message_bytes)
-            for source in weights:
-                if source != node.rank:
-                    await node.recv(source, GOSSIP)
-
-    simulation.run(program)
 
 
 def peers_a_round(mixing: Mixing) -> np.ndarray:

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from netsim.backends.simulated import Simulation
+from netsim.backends.simulated.player import Player
 from netsim.errors import DeadlockError, InputError
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
@@ -193,9 +193,9 @@ def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
         if changed := Fingerprints(log).changes(folder.read_fingerprint() or {}, scenario, free=free):
             raise ChangedError(folder.path, changed)
         log.check_unchanged()
-    simulation = Simulation(*hardware)
+    player = Player(hardware.network, hardware.processors)
     tapes = read_tapes(source.path / TAPE, scenario.topology.nodes)
-    times = [float(observation.time_s) for observation in simulation.replay(tapes)]
+    times = [float(observation.time_s) for observation in player.replay(tapes)]
     table = source.read_cells(METRICS)
     if len(table["time_s"]) != len(times):
         raise InputError(f"{source.path}: {TAPE} and {METRICS} disagree; delete that folder and resume")
@@ -203,7 +203,7 @@ def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
     for name in source.task_files():
         if (source.path / name).exists():
             _link_or_copy(source.path / name, folder.path / name)
-    summary = source.read_summary() | summarise_account(simulation.account())
+    summary = source.read_summary() | summarise_account(player.account())
     summary |= {"time_s": times[-1], "network_notes": hardware.notes, "replayed_from": source.path.name}
     reporter.draw(folder, summary)
     folder.write_summary(summary)

@@ -16,8 +16,11 @@ import pytest
 import tomli_w
 from safetensors.numpy import save_file
 
+from netsim.backends.simulated.player import Player
 from netsim.backends.tape import check_tape, operations_on
 from netsim.errors import DeadlockError, InputError
+from netsim.hardware.compute_model import ComputeModel
+from netsim.hardware.network_model import NetworkModel
 from runners import plot, predict, sim
 from runners.checkpoints.files import Checkpoint, newest_first
 from runners.scenario.loading import load_scenario
@@ -27,7 +30,7 @@ from runners.storage.records import DamagedError
 from runners.storage.results import RunFolder, read_weights
 from runners.tasks.devices import DeviceRequest
 from tests.formats.make_samples import extended, resume_sweep
-from tests.support import sets, simulation
+from tests.support import mixing_of, sets
 
 CASES = 60
 JUNK = [None, True, -1, 0, 3, 2**40, 10**400, 0.5, 1e308, float("nan"), "", "../x", [], [2**40] * 2, {}, {"a": []}]
@@ -242,7 +245,8 @@ def test_a_tape_that_passes_its_check_can_be_played(sample):
         except (ValueError, TypeError, OverflowError):
             continue
         with contextlib.suppress(DeadlockError):
-            played += bool(simulation("ring", 4).replay([tape, *tapes[1:]]))
+            player = Player(NetworkModel().graph(mixing_of("ring", 4), 0), ComputeModel().processors(4, 0))
+            played += bool(player.replay([tape, *tapes[1:]]))
     assert 0 < played < len(versions) / 2
 
 

@@ -15,7 +15,7 @@ from netsim.backends.simulated.gossip import Channel, FusedGossip
 from netsim.backends.simulated.process import Process
 from netsim.backends.simulated.sums import Rendezvous, Strand, Strands
 from netsim.backends.simulated.transport import Lane, Transport
-from netsim.backends.tape import COMPUTE, HOLD, OBSERVE, RECV, ROUND, SEND, SKIP, START, WAIT, Tape
+from netsim.backends.tape import COMPUTE, HOLD, OBSERVE, RECV, RING, ROUND, SEND, SKIP, START, WAIT, Tape
 from netsim.collectives import GOSSIP
 from netsim.communicator import Pending, PendingSum, Work
 from netsim.hardware.compute_model import Processor
@@ -90,10 +90,8 @@ class SimulatedCommunicator(Endpoint):
         return message.open() if message.epoch == self._cuts.epoch else self._cuts.open(message)
 
     async def sum(self, value: Payload, members: Sequence[int]) -> Payload:
-        rendezvous, seat = self._join(value, members, None), Seat(members, self.rank)
-        for size in seat.bytes_sent(self._measure(value)):
-            self.send_blank((seat.following,), ALL_REDUCE, size)
-            await self.recv(seat.preceding, ALL_REDUCE)
+        rendezvous = self._join(value, members, None)
+        await self._circle(None if len(members) == self.size else tuple(members), self._measure(value))
         return self._total_of(rendezvous)
 
     async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
@@ -139,6 +137,8 @@ class SimulatedCommunicator(Endpoint):
                 await self._replay_round(*details)
             elif kind == START:
                 self._start_strand(*details)
+            elif kind == RING:
+                await self._circle(*details)
             elif kind == WAIT:
                 await self.finish_sum(*details)
             elif kind == HOLD:
@@ -193,6 +193,17 @@ class SimulatedCommunicator(Endpoint):
             raise ValueError(f"not all of the nodes {list(rendezvous.members)} gave this all-reduce that group")
         self._cuts.latest_heard = max(self._cuts.latest_heard, rendezvous.epoch)
         return snapshot(rendezvous.total)
+
+    async def _circle(self, members: Sequence[int] | None, parts: Sequence[Sequence[float]]) -> None:
+        # One operation on the tape stands for all of its hops.
+        tape, self.tape = self.tape, None
+        seat = Seat(members or range(self.size), self.rank)
+        for size in seat.bytes_sent(parts):
+            self.send_blank((seat.following,), ALL_REDUCE, size)
+            await self.recv(seat.preceding, ALL_REDUCE)
+        if tape is not None:
+            tape.record((RING, members and tuple(members), tuple(map(tuple, parts))))
+        self.tape = tape
 
     def _start_strand(self, members: Sequence[int] | None, tag: Tag, parts: Sequence[Sequence[float]]) -> None:
         def send(size: int) -> None:

@@ -20,7 +20,6 @@ from netsim.backends import (
     Backend,
     Coordinator,
     Halt,
-    LinkLoad,
     Observation,
     Program,
     Review,
@@ -36,7 +35,6 @@ from netsim.backends.tape import HOLD, OBSERVE, SKIP, START, operations_on
 from netsim.backends.timeline import Timeline
 from netsim.errors import DeadlockError
 from netsim.hardware.compute_model import Processor
-from netsim.hardware.flows import Resource
 from netsim.hardware.full_size import Magnifier
 from netsim.topologies.mixing import Mixing
 
@@ -140,28 +138,10 @@ class Simulation(Backend):
         await self._play(comm, operations, review)
         self.nodes[comm.rank].fill_in(in_flight)
 
-    def replay(self, tapes: Sequence[bytes]) -> list[Observation]:
-        """In place of `run`: the costs that each evaluation of a taped run would have had on this hardware."""
-        observations: list[Observation] = []
-
-        def review(observation: Observation) -> bool:
-            observations.append(observation._replace(records=[]))
-            return True
-
-        self.run(lambda comm: self._play(comm, operations_on(tapes[comm.rank]), review))
-        return observations
-
     def account(self) -> Account:
-        loads: dict[Resource, int] = {}
-        for node in self.nodes:
-            self.timelines[node.rank].close(self._end)
-            for target, size in node.bytes_sent_to.items():
-                for resource in self.transport.network.route(node.rank, target).resources:
-                    loads[resource] = loads.get(resource, 0) + size
-        busiest = None
-        if loads and self._end:
-            link = max(loads, key=lambda resource: loads[resource] / resource.capacity)
-            busiest = LinkLoad(link.name, loads[link], loads[link] / link.capacity / self._end)
+        for timeline in self.timelines:
+            timeline.close(self._end)
+        busiest = self.transport.busiest_link([node.bytes_sent_to for node in self.nodes], self._end)
         return Account(self.timelines, busiest, self.transport.transit_s(), self.transport.bytes_resent)
 
     def _play(self, comm: Endpoint, operations: Iterable[Sequence[Any]], review: Review) -> Coroutine[Any, Any, None]:

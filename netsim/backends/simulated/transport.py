@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import networkx as nx
 
+from netsim.backends import LinkLoad
 from netsim.backends.timeline import Timeline
-from netsim.hardware.flows import FlowScheduler
+from netsim.hardware.flows import FlowScheduler, Resource
 from netsim.hardware.network_model import MessageLoss
 from netsim.hardware.routing import Network
 from netsim.hardware.tcp import TcpScheduler
@@ -41,7 +42,7 @@ class Transport:
         """By their flows' numbers."""
         self.bytes_resent = 0
         self._timelines = timelines
-        self._loss: MessageLoss | None = network.graph.get("loss")
+        self.loss: MessageLoss | None = network.graph.get("loss")
 
     def add_flow(self, source: int, target: int) -> tuple[int, float]:
         """Its number, and how long a message waits before it flows."""
@@ -52,8 +53,8 @@ class Transport:
 
     def carry(self, lane: Lane, size: int, now: float) -> None:
         lane.sent_at = now
-        if self._loss is not None:
-            lane.size, lane.losses = size, self._loss.times_lost(lane.source)
+        if self.loss is not None:
+            lane.size, lane.losses = size, self.loss.times_lost(lane.source)
         self.flows.book(lane.flow, size, now + lane.latency)
 
     def advance(self, horizon: float) -> None:
@@ -66,14 +67,26 @@ class Transport:
                 self._timelines[~sender].count_transfers(-1, times[turn])
         for flow in arrived:
             lane = self.lanes[flow]
-            if lane.losses and self._loss is not None:
+            if lane.losses and self.loss is not None:
                 lane.losses -= 1
                 self.bytes_resent += lane.size
-                self.flows.book(flow, lane.size, now + self._loss.timeout + lane.latency)
+                self.flows.book(flow, lane.size, now + self.loss.timeout + lane.latency)
             else:
                 lane.transit_s += now - lane.sent_at
                 lane.arrivals += 1
                 lane.arrive(now)
+
+    def busiest_link(self, bytes_sent_to: Sequence[dict[int, int]], seconds: float) -> LinkLoad | None:
+        """Of a run so long, in which each node sent so much to each other."""
+        loads: dict[Resource, int] = {}
+        for source, sizes in enumerate(bytes_sent_to):
+            for target, size in sizes.items():
+                for resource in self.network.route(source, target).resources:
+                    loads[resource] = loads.get(resource, 0) + size
+        if not (loads and seconds):
+            return None
+        link = max(loads, key=lambda resource: loads[resource] / resource.capacity)
+        return LinkLoad(link.name, loads[link], loads[link] / link.capacity / seconds)
 
     def transit_s(self) -> dict[tuple[int, int], float]:
         sums: dict[tuple[int, int], tuple[float, int]] = {}

@@ -5,6 +5,7 @@ import pytest
 
 from netsim import all_reduce, gossip
 from netsim.backends.simulated import Simulation
+from netsim.backends.simulated.player import Player
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from tests.support import mixing_of, simulation
@@ -54,8 +55,8 @@ def test_a_tape_replays_to_the_same_time_with_these_costs():
 
     costs = {"send_overhead": "3 ms", "receive_speed": "1 MB/s"}
     taped = Simulation(*hardware(), taping="any")
-    full, replayed = Simulation(*hardware(**costs)), Simulation(*hardware(**costs))
+    full, replayed = Simulation(*hardware(**costs)), Player(*hardware(**costs)[1:])
     taped.run(program)
     full.run(program)
     replayed.replay([bytes(node.tape) for node in taped.nodes])
-    assert replayed.env.now == full.env.now > taped.env.now
+    assert replayed.time_s == full.env.now > taped.env.now

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from netsim import all_reduce, gossip
 from netsim.backends.simulated import Simulation
+from netsim.backends.simulated.player import Player
 from netsim.errors import InputError
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
@@ -107,18 +108,22 @@ def test_any_network_delivers_all_within_its_capacity_and_replays_exactly(kind, 
             x = await all_reduce(comm, await gossip(comm, np.full(length, comm.rank, np.float32), round))
         return x.sum()
 
-    def build(protocol, taping=None):
+    def build(protocol):
         links = {"latency": "20 ms", "bandwidth": "30 Mbit/s", "latency_spread": 0.9, "bandwidth_spread": 0.9}
         network = NetworkModel(
             fabric=fabric, rack_size=2, protocol=protocol, queue=queue, loss=loss, latency_jitter="1 ms", **links
         )
         mixing, processors = mixing_of(kind, 5), ComputeModel(spread=0.9).processors(5, seed)
-        return Simulation(mixing, network.graph(mixing, seed), processors, taping=taping)
+        return mixing, network.graph(mixing, seed), processors
 
-    ideal, full, replayed = build("ideal", "any"), build("tcp"), build("tcp")
+    ideal, full, replayed = (
+        Simulation(*build("ideal"), taping="any"),
+        Simulation(*build("tcp")),
+        Player(*build("tcp")[1:]),
+    )
     assert full.run(program) == ideal.run(program)
     replayed.replay([bytes(node.tape) for node in ideal.nodes])
-    assert replayed.env.now == full.env.now
+    assert replayed.time_s == full.env.now
     account = full.account()
     assert account.busiest_link.utilisation <= 1
     for pair, seconds in account.transit_s.items():
