@@ -50,6 +50,8 @@ class Algorithm(Choice):
     """Whether it uses `poll` or `recv_any`, or leaves messages for later steps. Its nodes then run freely."""
     metric_directions: ClassVar[dict[str, Direction]] = {}
     """For the metrics that `report` gives, whether less or more is better."""
+    padded_fields: ClassVar[set[str]] = set()
+    """The state's tensors that differ in length by node, and may be filled up with zeros to be stacked."""
     divergence_mend: ClassVar[str] = "check the method's step and its options"
     costless_keys: ClassVar = {"period"}
 

@@ -13,6 +13,7 @@ A method subclasses `Descent` and writes `step`, as algorithms/dsgd.py does. One
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
@@ -129,6 +130,8 @@ class Descent(Algorithm):
 
     async def gradient(self, comm: Communicator, task: DifferentiableTask, state: S, t: int) -> tuple[Tensor, S]:
         """The gradient at state.x on step t's batch, and the state with its buffers brought up to date."""
+        if groups := task.groups(self.batch_size, self.positives_per_batch):
+            return await groups.each(comm, partial(Descent.gradient, self, t=t), state)  # type: ignore[no-any-return]
         if task.rows < task.fewest_rows:
             return state.x.new_zeros(len(state.x)), state
         sizes = {"rows": task.rows if self.batch_size == "all" else self.batch_size}
@@ -170,7 +173,7 @@ class Descent(Algorithm):
     def _clipped(self, v: Tensor) -> Tensor:
         if (limit := self._option("clip_norm")) is None:
             return v
-        scaled: Tensor = v * (limit / (v.norm() + CLIP_EPSILON)).clamp_(max=1)
+        scaled: Tensor = v * (limit / (v.norm() + CLIP_EPSILON)).clamp_max_(1)
         return scaled
 
     def _option(self, key: str) -> Any:

@@ -84,7 +84,7 @@ class Adam(Sgd):
             1 - beta**moments.updates if self.corrects_bias else 1 for beta in (1 - self.gamma, self.beta2)
         )
         squares = moments.second_moment / second
-        spread = squares.clamp_(min=NEGLIGIBLE_SQUARE[squares.itemsize]).sqrt_().add_(self.epsilon)
+        spread = squares.clamp_min_(NEGLIGIBLE_SQUARE[squares.itemsize]).sqrt_().add_(self.epsilon)
         return moments.momentum / spread.mul_(first)
 
     def _second_moment(self, moments: HasMoments, g: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -89,6 +89,10 @@ class DifferentiableTask(Task, ABC):
         The batch depends on the seed, the node and t alone, so a second call can take it at another x.
         """
 
+    def groups(self, rows: Any, positives: int) -> Any:
+        """Where this task stands for many nodes that cannot all take a batch in one call: their groups."""
+        return None
+
     async def compute_gradient(self, comm: Communicator, x: Tensor, buffers: Buffers, t: int, **sizes: int) -> Gradient:
         """`gradient`, in the time that it takes."""
         return await comm.compute(partial(self.gradient, x, buffers, t, **sizes), work=lambda got: self.flops(got.rows))
@@ -136,6 +140,10 @@ class BinaryTask(DifferentiableTask):
     @abstractmethod
     def positives(self) -> int: ...
 
+    def constant(self, like: Tensor, *values: Any) -> Tensor:
+        """A vector of numbers that may depend on this node's `rows` and `positives`."""
+        return constant(like, *values)
+
     @abstractmethod
     def sample(self, t: int, positives: int, rows: int) -> Batch:
         """Step t's batch, drawn without replacement, and smaller where the shard has too few."""
@@ -160,3 +168,19 @@ class BinaryTask(DifferentiableTask):
 def cross_entropy_gradient(scores: Tensor, labels: Tensor) -> Tensor:
     """The gradient of the mean binary cross-entropy at the scores."""
     return (scores.sigmoid() - labels) / labels.shape[-1]
+
+
+_made: dict[object, Tensor] = {}
+
+
+def constant(like: Tensor, *values: float) -> Tensor:
+    """A shared vector of these values, of that tensor's type and on its device.
+
+    Torch makes a tensor of a Python number in each call, which doubles the time of a small one.
+    """
+    key = values, like.dtype, like.device
+    if (vector := _made.get(key)) is None:
+        from netsim.tensors import filled
+
+        vector = _made[key] = filled(values, like.dtype, like.device)
+    return vector

@@ -14,8 +14,9 @@ TURNS, TURN_S = 3, 0.2
 
 def main() -> None:
     world = join()
-    from netsim.backends.mpi.communicator import MpiCommunicator, complete
+    from netsim.backends.mpi.communicator import MpiCommunicator
     from netsim.backends.mpi.wire import Wire
+    from netsim.communicator import complete
     from runners.calibration.probes import Prober
 
     mixing, prober = TOPOLOGIES["ring"](nodes=world.size).mixing(seed=0), Prober(world)

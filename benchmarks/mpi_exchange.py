@@ -25,8 +25,9 @@ def main() -> None:
     from mpi4py import MPI
 
     from netsim.backends.mpi.clocks import CommonStart
-    from netsim.backends.mpi.communicator import MpiCommunicator, complete
+    from netsim.backends.mpi.communicator import MpiCommunicator
     from netsim.backends.mpi.wire import Wire
+    from netsim.communicator import complete
     from runners.calibration.far_probes import share
 
     comm = MpiCommunicator(

@@ -51,8 +51,9 @@ def bare_keeping_its_input(x: np.ndarray) -> Callable[[], np.ndarray]:
 
 
 def ours(x: np.ndarray | torch.Tensor) -> Callable[[], np.ndarray | torch.Tensor]:
-    from netsim.backends.mpi.communicator import MpiCommunicator, complete
+    from netsim.backends.mpi.communicator import MpiCommunicator
     from netsim.backends.mpi.wire import Wire
+    from netsim.communicator import complete
 
     comm = MpiCommunicator(world.comm, TOPOLOGIES["ring"](nodes=2).mixing(seed=0), Wire(), world.oversubscribed)
     comm.expect_values(x.nbytes)

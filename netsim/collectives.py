@@ -143,6 +143,8 @@ def neighbours_within(comm: Communicator, round: int, group: Ranks) -> Neighbour
 
 def _ranks(comm: Communicator, group: Ranks, *needed: int) -> Sequence[int]:
     everyone = range(comm.size)
+    if group is None and not needed:
+        return everyone
     ranks = everyone if group is None else tuple(sorted(set(map(operator.index, group))))
     for rank in comm.rank, *needed:
         if rank not in ranks:

@@ -15,7 +15,17 @@ from netsim.payloads import Payload
 
 T = TypeVar("T")
 Work: TypeAlias = float | Callable[[T], float]
+PAIRS = "pair"
 _SENT = nullcontext()
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, on a Communicator that never suspends it. Under MPI, waiting blocks."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("a node program may await only its Communicator and the collectives")
 
 
 class Neighbours(NamedTuple):
@@ -116,6 +126,13 @@ class Communicator(ABC):
     async def collect(self, source: int, tag: Tag) -> Payload:
         """`recv` for a message that is known to have left, whatever has happened to its link since."""
         return await self.recv(source, tag)
+
+    async def swap(self, value: Payload, partners: Sequence[int]) -> Payload:
+        """The value of this node's partner, who gets this one's. A node that is its own partner sends nothing."""
+        if (partner := partners[self.rank]) == self.rank:
+            return value
+        self.send(value, partner, PAIRS)
+        return await self.recv(partner, PAIRS)
 
     @abstractmethod
     async def sum(self, value: Payload, members: Sequence[int]) -> Payload:

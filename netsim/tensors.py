@@ -19,6 +19,14 @@ def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
+def filled(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    vector = torch.empty(len(values), dtype=dtype, device=device)
+    # One by one, since copying a list to a GPU would wait for it.
+    for place, value in enumerate(values):
+        vector[place].fill_(value)
+    return vector
+
+
 def plain_floats(tensor: torch.Tensor) -> np.ndarray | None:
     """The tensor's own memory as an array, if it is on the host and of single precision."""
     is_plain = tensor.is_cpu and tensor.dtype == torch.float32 and not (tensor.requires_grad or tensor.is_neg())

@@ -8,10 +8,10 @@ from pydantic import PositiveInt
 
 from algorithms.annotations import Tensor
 from algorithms.auprc.method import ApMethod, ApState
-from algorithms.auprc.objective import constant
 from algorithms.batching import Batcher
 from algorithms.descent import Share
-from algorithms.tasks import BinaryTask
+from algorithms.stacking import PerNode
+from algorithms.tasks import BinaryTask, constant
 from netsim import Communicator, gossip
 
 
@@ -23,7 +23,9 @@ class DecayingRanks(ApMethod):
 
     def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
         kept, added = self._rates(anchors.shape[0], task.positives)
-        ranks = (constant(g, kept) * state.ranks).index_add_(0, anchors, g, alpha=added)
+        if isinstance(added, PerNode):
+            g, added = task.constant(g, added) * g, 1
+        ranks = (task.constant(g, kept) * state.ranks).index_add_(0, anchors, g, alpha=added)
         return ranks, ranks.index_select(0, anchors)
 
     def estimate_together(

@@ -3,15 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal, TypeVar, cast
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from algorithms.annotations import Tensor
-from algorithms.auprc.objective import SURROGATES, SmoothRanks, Surrogate, constant, exact_gradient
+from algorithms.auprc.objective import SURROGATES, SmoothRanks, Surrogate, exact_gradient
 from algorithms.batching import Batcher
 from algorithms.descent import Descent, Rate, State
-from algorithms.tasks import Batch, BinaryTask, cross_entropy_gradient
+from algorithms.tasks import Batch, BinaryTask, constant, cross_entropy_gradient
 from netsim import Communicator
 
 SGD_WARMUP_LR = 0.1
@@ -28,6 +29,7 @@ S = TypeVar("S", bound=ApState)
 
 class ApMethod(Descent):
     tasks = ("binary",)
+    padded_fields: ClassVar = {"ranks"}
     costless_keys: ClassVar = {"warmup_steps", "warmup_lr", "rho", "margin", "beta", "step_share"}
 
     positives_per_batch: PositiveInt = 8
@@ -67,6 +69,8 @@ class ApMethod(Descent):
 
     async def gradient(self, comm: Communicator, task: BinaryTask, state: S, t: int) -> tuple[Tensor, S]:  # type: ignore[override]
         """Step t's gradient v, and the state with its ranks and buffers brought up to date."""
+        if groups := task.groups(self.batch_size, self.positives_per_batch):
+            return await groups.each(comm, partial(ApMethod.gradient, self, t=t), state)  # type: ignore[no-any-return]
         if t == self.warmup_steps > 0:
             # The two objectives' gradients differ in scale, so the moments start afresh.
             state = replace(state, momentum=0 * state.momentum, second_moment=0 * state.second_moment, updates=0)

@@ -15,25 +15,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from algorithms.annotations import Tensor
+from algorithms.tasks import constant
 
 SMALLEST_RANK = 1e-6
 PAIRS_AT_ONCE = 2**22
-_made: dict[object, Tensor] = {}
-
-
-def constant(like: Tensor, *values: float) -> Tensor:
-    """A shared vector of these values, of that tensor's type and on its device.
-
-    Torch makes a tensor of a Python number in each call, which doubles the time of a small one.
-    """
-    key = values, like.dtype, like.device
-    if (vector := _made.get(key)) is None:
-        vector = like.new_empty(len(values))
-        # One by one, since copying a list to a GPU would wait for it.
-        for place, value in enumerate(values):
-            vector[place].fill_(value)
-        _made[key] = vector
-    return vector
 
 
 class PairLosses(NamedTuple):

@@ -59,8 +59,8 @@ class MoapV2(Centralized, DecayingRanks):
 
     def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
         ranks, _ = super().estimate(task, state, anchors, g)
-        ranks[:, 0].clamp_(0, task.positives * self.loss.largest)
-        ranks[:, 1].clamp_(self.loss.at_tie, task.rows * self.loss.largest)
+        most = task.constant(g, task.positives * self.loss.largest, task.rows * self.loss.largest)
+        ranks = ranks.maximum(task.constant(g, 0, self.loss.at_tie)).minimum(most)
         return ranks, ranks.index_select(0, anchors)
 
     def estimate_together(self, *args: Any) -> tuple[Sequence[Tensor], Tensor]:

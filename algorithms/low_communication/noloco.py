@@ -1,6 +1,9 @@
 """Kolehmainen et al.: "NoLoCo: No-all-reduce Low Communication Training Method for Large Models", 2025."""
 
 from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
 
 from algorithms.annotations import Mixing
 from algorithms.low_communication.outer import Momentum, OuterDescent, OuterState
@@ -31,10 +34,8 @@ class NoLoCo(OuterDescent):
         if (t + 1) % self.period:
             return state
         d, z = state.z - state.x, state.z
-        if (partner := partner_of(comm.rank, comm.size, task.seed, t)) != comm.rank:
-            comm.send((d, z), partner, "pair")
-            their_d, their_z = await comm.recv(partner, "pair")
-            d = (d + their_d) / 2 + (z - their_z) / 2
+        their_d, their_z = await comm.swap((d, z), draw_partners(comm.size, task.seed, t))
+        d = (d + their_d) / 2 + (z - their_z) / 2
         z, v = self.outer_step(z, state.outer[0], d)
         return replace(state, x=z, z=z, outer=(v,))
 
@@ -42,7 +43,9 @@ class NoLoCo(OuterDescent):
         return 2 * (mixing.size - mixing.size % 2) * model_bytes
 
 
-def partner_of(rank: int, nodes: int, seed: int, t: int) -> int:
-    """Neighbours in a permutation that all nodes draw alike. The odd one out is its own partner."""
-    order: list[int] = random_stream(seed, "pairs", step=t).permutation(nodes).tolist()
-    return order[min(order.index(rank) ^ 1, nodes - 1)]
+# Every node asks for the same.
+@lru_cache(16)
+def draw_partners(nodes: int, seed: int, t: int) -> tuple[int, ...]:
+    """Neighbours in a random permutation. The odd one out is its own partner."""
+    order = random_stream(seed, "pairs", step=t).permutation(nodes)
+    return tuple(order[np.minimum(order.argsort() ^ 1, nodes - 1)].tolist())

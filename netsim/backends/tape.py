@@ -15,6 +15,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from netsim.backends import Usage
+from netsim.backends.endpoint import InFlight
 from netsim.backends.timeline import ACTIVITIES
 from netsim.errors import InputError
 from netsim.limits import MAX_NODES
@@ -65,6 +67,20 @@ def blocks_on(stored: bytes) -> Iterator[tuple[list[Any], bytes]]:
 def operations_on(stored: bytes) -> Iterator[list[Any]]:
     for operations, places in blocks_on(stored):
         yield from map(operations.__getitem__, places)
+
+
+def operations_until(rank: int, usage: Usage, in_flight: InFlight) -> Iterator[tuple[Any, ...]]:
+    """What takes a node to a checkpoint: its tape, or if it has none a leap there, holding what was on its way."""
+    if usage.tape is not None:
+        yield from map(_frozen, itertools.islice(operations_on(bytes(usage.tape)), usage.operations))
+        return
+    yield from ((HOLD, source, tag) for source, tag, _ in in_flight.messages)
+    yield from ((START, (rank,), tag, ()) for tag in in_flight.sums)
+    yield SKIP, json.dumps(usage[:4])
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def check_tape(stored: bytes, rank: int, nodes: int) -> int:

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from netsim.backends.mpi.communicator import MpiCommunicator, complete
+from netsim.backends.mpi.communicator import MpiCommunicator
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
-from netsim.communicator import Work
+from netsim.communicator import Work, complete
 from netsim.faults import Faults
 from netsim.topologies import TOPOLOGIES
 from netsim.views import View

@@ -10,10 +10,11 @@ import numpy as np
 
 from netsim.backends.mpi.backend import CALL, LOOK_EVERY_S
 from netsim.backends.mpi.clocks import FAR_S
-from netsim.backends.mpi.communicator import MpiCommunicator, complete
+from netsim.backends.mpi.communicator import MpiCommunicator
 from netsim.backends.mpi.large_gossip import sum_in_one_pass
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
+from netsim.communicator import complete
 from netsim.topologies import TOPOLOGIES
 from runners.calibration.far_probes import latencies, share
 

@@ -133,9 +133,7 @@ def _group_by_numbers(points: list[Point]) -> list[list[Point]]:
     same_hardware = {"network": NetworkModel(), "compute": ComputeModel()}
     groups: dict[str, list[Point]] = {}
     for point in points:
-        # The hardware decides which nodes are batched together, and with that the last bits.
-        scenario = point.scenario if point.scenario.batch_nodes else point.scenario.model_copy(update=same_hardware)
-        groups.setdefault(scenario.to_toml(), []).append(point)
+        groups.setdefault(point.scenario.model_copy(update=same_hardware).to_toml(), []).append(point)
     return list(groups.values())
 
 

@@ -9,13 +9,13 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from algorithms.base import Algorithm
 from algorithms.descent import Descent
-from algorithms.tasks import Task
+from algorithms.tasks import DifferentiableTask, Task
 from netsim.errors import InputError
 from netsim.options import Options
 from netsim.payloads import Array
@@ -23,6 +23,9 @@ from runners.common.annotations import Axes
 from runners.common.metrics import Metric, Metrics
 from runners.storage.results import RunFolder
 from runners.tasks.devices import DeviceRequest
+
+if TYPE_CHECKING:
+    from runners.tasks.stacked.shares import StackedTask
 
 Curve: TypeAlias = tuple[dict[str, Any], dict[str, np.ndarray]]
 """A run's summary and its metrics.csv."""
@@ -107,6 +110,8 @@ class TaskDefinition(ABC):
     """Whether `predict` takes the Python API's data as they are, and not only as a file."""
 
     device = "cpu"
+    batches_gradients = False
+    """Whether, where nodes step one by one, gradients that fall at the same time are taken in one call."""
     model_bytes: int
     itemsize = 4
     """The bytes of each of the model's numbers."""
@@ -139,7 +144,7 @@ class TaskDefinition(ABC):
         positives = getattr(settings.algorithm, "positives_per_batch", 0)
         for key, is_set, reason in [
             ("gradient_norm", settings.gradient_norm, f"{settings.algorithm.name} trains no [model]"),
-            ("batch_nodes", settings.batch_nodes, f"the {cls.name} task has no [model] to batch"),
+            ("batch_nodes", settings.batch_nodes, f"in the {cls.name} task the nodes take no steps together"),
             ("algorithm.positives_per_batch", positives, f"the {cls.name} task has no positives"),
         ]:
             if is_set and key not in cls.heeds:
@@ -147,6 +152,12 @@ class TaskDefinition(ABC):
 
     @abstractmethod
     def share(self, rank: int) -> Task: ...
+
+    def stack(self, shares: Sequence[Any]) -> "StackedTask":
+        """All nodes' shares as one, for `batch_nodes`."""
+        from runners.tasks.stacked.shares import StackedGradients, StackedTask
+
+        return StackedGradients(shares) if isinstance(shares[0], DifferentiableTask) else StackedTask(shares)
 
     def snapshot(self, share: Any, state: Any) -> tuple[Array, ...]:
         """What `evaluate` needs of a node's state."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Vector(TaskDefinition):
 
     name = "vector"
     algorithm_base = Averaging
+    heeds: ClassVar = {"batch_nodes"}
     metrics = Metrics(CONSENSUS_DISTANCE, mean_error=Metric("mean error", "min", vanishes=True))
 
     def __init__(self, settings: TaskSettings) -> None:

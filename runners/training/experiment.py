@@ -23,6 +23,10 @@ from runners.tasks.devices import DeviceRequest
 
 # A node holds at least its model, the copy that it sends and the copy that is observed.
 FEWEST_COPIES = 3
+BATCHING_NOTE = (
+    "batch_nodes: in simulation, the model's last bits differ from those of a run without this key; "
+    "under MPI each node computes alone, and the key changes nothing"
+)
 
 
 class Hardware(NamedTuple):
@@ -56,6 +60,7 @@ class Experiment:
         check_fit(scenario, self.mixing)
         self.task = scenario.definition(scenario.task_settings(device, ranks)._replace(once_a_host=once_a_host))
         self.notes = self.mixing.notes + self.task.notes
+        self.notes += [BATCHING_NOTE] * scenario.batch_nodes
         self.magnifier = scenario.full_size.magnifier(self.task.model_bytes // self.task.itemsize)
         if self.magnifier is not None:
             self.notes.append(

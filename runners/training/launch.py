@@ -17,7 +17,7 @@ from runners.storage.destination import Destination
 from runners.storage.records import READ
 from runners.storage.saving import save_files
 from runners.training.reporter import Reporter, RunResult
-from runners.training.runtimes import Runtime
+from runners.training.runtimes import Runtime, Simulator
 
 
 class RunRequest(NamedTuple):
@@ -92,6 +92,11 @@ def _run(
             reporter.remark([finished], doubts)
         return RunResult(destination.path)
     with runtime.agreeing():
+        stacks = False
+        if scenario.batch_nodes and isinstance(runtime, Simulator):
+            from runners.training.stacked_loop import plan_batching, train_stacked
+
+            stacks, setting["batched"] = plan_batching(experiment)
         if runtime.leads:
             resuming = earlier.describe(scenario.algorithm.asynchronous) if earlier else {}
             reporter.plan(experiment.describe() | setting | resuming)
@@ -107,10 +112,14 @@ def _run(
             recorder = Recorder(experiment, runtime, folder, fingerprints, checkpoint, reporter)
     advising = nullcontext if recorder is None else recorder.advising
     with runtime.aborting(), advising():
-        backend = runtime.start(experiment, spans_to_keep(request.trace, scenario.topology.nodes))
-        train(experiment, backend, recorder, runtime.scatter(checkpoint))
+        start, most_spans = runtime.scatter(checkpoint), spans_to_keep(request.trace, scenario.topology.nodes)
+        if stacks and recorder is not None and isinstance(runtime, Simulator):
+            account = train_stacked(experiment, runtime, recorder, start, most_spans)
+        else:
+            train(experiment, backend := runtime.start(experiment, most_spans), recorder, start)
+            account = backend.account()
     with runtime.agreeing(), advising():
-        return RunResult() if recorder is None else recorder.finish(backend.account())
+        return RunResult() if recorder is None else recorder.finish(account)
 
 
 def _compare_ranks(ranks: list[tuple[dict[str, Any], bool]]) -> list[str]:

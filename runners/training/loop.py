@@ -1,4 +1,4 @@
-"""The one training loop, which every node runs on either backend, and when it is evaluated, saved and stopped.
+"""The training loop that every node runs on either backend, and when it is evaluated, saved and stopped.
 
 Nodes that go in step are looked at as each passes the same step. Nodes that run freely have no such point, so
 they meet, each with its latest state, whenever the furthest has come far enough.
@@ -27,35 +27,104 @@ from runners.training.runtimes import Start
 STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
 
-def train(experiment: Experiment, backend: Backend, recorder: Recorder | None, start: Start | None) -> None:
-    """Only the process of node 0 has a recorder."""
+def train(
+    experiment: Experiment,
+    backend: Backend,
+    recorder: Recorder | None,
+    start: Start | None,
+    abandoned: "Loop | None" = None,
+) -> None:
+    """Only the process of node 0 has a recorder. What an `abandoned` loop has recorded is not recorded again."""
     algorithm = experiment.scenario.algorithm
     kind = FreeRunningLoop if algorithm.asynchronous or algorithm.ends_by_itself else LockstepLoop
-    kind(experiment, backend, recorder, start).run()
+    loop = kind(experiment, backend, recorder, start)
+    if abandoned is not None:
+        loop.saved_step, loop.recorded_step = abandoned.saved_step, abandoned.recorded_step
+    loop.run()
 
 
-class Loop(ABC):
-    """Of the nodes in one process. It is also their backend's Coordinator."""
+class Loop:
+    """Of the nodes in one process."""
 
-    def __init__(
-        self, experiment: Experiment, backend: Backend, recorder: Recorder | None, start: Start | None
-    ) -> None:
+    def __init__(self, experiment: Experiment, ranks: range, recorder: Recorder | None, start: Start | None) -> None:
         self._scenario, self._task = experiment.scenario, experiment.task
-        self._backend, self._recorder, self._resumes = backend, recorder, start is not None
+        self._recorder, self._resumes = recorder, start is not None
         self._reporter = recorder.reporter if recorder else Reporter()
-        self._nodes = {rank: Node(experiment, rank) for rank in backend.ranks}
+        self._nodes = {rank: Node(experiment, rank) for rank in ranks}
         self._saves = self._scenario.checkpoint_every != 0
-        self._saved_step, self._evaluated_step = 0, -1
+        self.saved_step, self._evaluated_step = 0, -1
+        self.recorded_step = -1
+        """Up to here, a loop that was abandoned has written the metrics."""
+        self._replayed_times: list[float] = []
         self._signal = 0
         """Ctrl-C or a scheduler's, once one has come. It is heeded between two steps."""
         if start is not None:
             self._restore(start)
 
-    def run(self) -> None:
-        with watching_awaits() as self._check_awaits, self._reporter.training(), self._listening():
-            self._backend.run(self._run_node, self)
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._reporter.training(), self._listening():
+            yield
         if self._recorder is not None:
             self._recorder.signal = self._recorder.stopped_by or self._signal
+
+    def _evaluating(self, observation: Observation) -> bool:
+        return self._recorder is None or self._recorder.record(observation)
+
+    def _replaying(self, observation: Observation) -> bool:
+        self._replayed_times.append(float(observation.time_s))
+        return True
+
+    def _retime(self) -> None:
+        """A fast node's further steps share links with a slow node's last, so extending a run delays its last rows."""
+        if self._replayed_times and self._recorder is not None and self.recorded_step < 0:
+            self._recorder.retime(self._replayed_times)
+
+    def _saving(self, stopping_for: int) -> Review:
+        """`stopping_for` is the signal that ends the run here, or 0."""
+        return lambda observation: self._recorder is None or self._recorder.save(observation.records, stopping_for)
+
+    def _restore(self, start: Start) -> None:
+        self.saved_step, self._evaluated_step = start.header.step, start.header.evaluated_step
+        for rank, node in self._nodes.items():
+            node.restore(start.states.pop(rank))
+        # Without everybody's tape, all go on together from the time of the latest.
+        if self._scenario.algorithm.asynchronous or any(node.usage.tape is None for node in self._nodes.values()):
+            for node in self._nodes.values():
+                node.usage = node.usage._replace(time_s=start.header.time_s, tape=None)
+
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        def note(number: int, _: object) -> None:
+            # A scheduler and a launcher may each send SIGTERM, so only Ctrl-C insists.
+            if self._signal and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            if not self._signal:
+                self._signal = number
+                self._reporter.interrupted()
+
+        # Python lets only the main thread handle signals.
+        numbers = STOPPING if self._saves and threading.current_thread() is threading.main_thread() else ()
+        earlier = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+class NodeLoop(Loop, ABC):
+    """Each node runs its own program on a backend, whose Coordinator this is."""
+
+    def __init__(
+        self, experiment: Experiment, backend: Backend, recorder: Recorder | None, start: Start | None
+    ) -> None:
+        super().__init__(experiment, backend.ranks, recorder, start)
+        self._backend = backend
+
+    def run(self) -> None:
+        with watching_awaits() as self._check_awaits, self._running():
+            self._backend.run(self._run_node, self)
 
     async def _run_node(self, comm: Endpoint) -> None:
         node = self._nodes[comm.rank]
@@ -85,64 +154,20 @@ class Loop(ABC):
         return [self._nodes[rank].steps, self._signal]
 
     def _evaluate(self, node: Node, state: Any) -> None:
-        def review(observation: Observation) -> bool:
-            return self._recorder is None or self._recorder.record(observation)
-
+        review = self._evaluating if node.steps > self.recorded_step else lambda _: True
         self._backend.observe(self._backend.endpoint(node.rank), lambda: node.snapshot(state), review, EVALUATION)
 
-    def _saving(self, stopping_for: int) -> Review:
-        """`stopping_for` is the signal that ends the run here, or 0."""
-        return lambda observation: self._recorder is None or self._recorder.save(observation.records, stopping_for)
 
-    def _restore(self, start: Start) -> None:
-        self._saved_step, self._evaluated_step = start.header.step, start.header.evaluated_step
-        for rank, node in self._nodes.items():
-            node.restore(start.states.pop(rank))
-        # Without everybody's tape, all go on together from the time of the latest.
-        if self._scenario.algorithm.asynchronous or any(node.usage.tape is None for node in self._nodes.values()):
-            for node in self._nodes.values():
-                node.usage = node.usage._replace(time_s=start.header.time_s, tape=None)
-
-    @contextmanager
-    def _listening(self) -> Iterator[None]:
-        def note(number: int, _: object) -> None:
-            # A scheduler and a launcher may each send SIGTERM, so only Ctrl-C insists.
-            if self._signal and number == signal.SIGINT:
-                raise KeyboardInterrupt
-            if not self._signal:
-                self._signal = number
-                self._reporter.interrupted()
-
-        # Python lets only the main thread handle signals.
-        numbers = STOPPING if self._saves and threading.current_thread() is threading.main_thread() else ()
-        earlier = {number: signal.signal(number, note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-class LockstepLoop(Loop):
+class LockstepLoop(NodeLoop):
     _last_step: int | None = None
     _stopping_for = 0
     _caught_up = 0
 
-    @cached_property
-    def _replayed_times(self) -> list[float]:
-        return []
-
     async def _catch_up(self, comm: Endpoint, node: Node) -> None:
-        """A fast node's further steps share links with a slow node's last, so extending a run delays its last rows."""
-
-        def review(observation: Observation) -> bool:
-            self._replayed_times.append(float(observation.time_s))
-            return True
-
-        await self._backend.catch_up(comm, node.usage, node.in_flight, review)
+        await self._backend.catch_up(comm, node.usage, node.in_flight, self._replaying)
         self._caught_up += 1
-        if self._caught_up == len(self._nodes) and self._replayed_times and self._recorder is not None:
-            self._recorder.retime(self._replayed_times)
+        if self._caught_up == len(self._nodes):
+            self._retime()
 
     @cached_property
     def _stride(self) -> int:
@@ -155,11 +180,11 @@ class LockstepLoop(Loop):
         ends, stops = step == scenario.steps, step == self._last_step
         if step % self._stride and not (ends or stops):
             return True
-        is_due = ends or stops or _is_multiple(step, scenario.checkpoint_every)
-        if self._saves and is_due and step != self._saved_step:
+        is_due = ends or stops or is_multiple(step, scenario.checkpoint_every)
+        if self._saves and is_due and step > self.saved_step:
             node.usage = self._backend.usage(comm := self._backend.endpoint(node.rank))
             self._backend.cut(comm, node.save(), self._saving(self._stopping_for if stops and not ends else 0))
-        if not ends and _is_multiple(step, scenario.eval_every):
+        if not ends and is_multiple(step, scenario.eval_every):
             self._evaluate(node, node.state)
         return not ends
 
@@ -169,7 +194,7 @@ class LockstepLoop(Loop):
         self._last_step = self._last_step or furthest + 1
 
 
-class FreeRunningLoop(Loop):
+class FreeRunningLoop(NodeLoop):
     def _goes_on(self, node: Node) -> bool:
         if self._saves:
             node.usage = self._backend.usage(self._backend.endpoint(node.rank))
@@ -180,7 +205,7 @@ class FreeRunningLoop(Loop):
         furthest, stopping_for = np.max(statuses, axis=0).tolist()
         saving, evaluating, ends = self._due(furthest)
         if saving or stopping_for:
-            self._saved_step = furthest
+            self.saved_step = furthest
             for node in self._nodes.values():
                 # Nodes that run freely have no common cut, so the messages in flight are lost.
                 record, review = node.save()(InFlight()), self._saving(0 if ends else stopping_for)
@@ -195,12 +220,12 @@ class FreeRunningLoop(Loop):
     def _due(self, step: int) -> tuple[bool, bool, bool]:
         """Whether a checkpoint, an evaluation and the end are due once a node has come to this step."""
         scenario, ends = self._scenario, step == self._scenario.steps
-        saved, evaluated = self._saved_step, self._evaluated_step
+        saved, evaluated = self.saved_step, self._evaluated_step
         saving = self._saves and step > saved and (ends or _passes(saved, step, scenario.checkpoint_every))
         return saving, ends or _passes(evaluated, step, scenario.eval_every), ends
 
 
-def _is_multiple(step: int, every: int | None) -> bool:
+def is_multiple(step: int, every: int | None) -> bool:
     return _passes(step - 1, step, every)
 
 

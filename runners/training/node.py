@@ -58,15 +58,15 @@ class Node:
         self._scenario, self._definition = experiment.scenario, experiment.task
         self._algorithm = experiment.scenario.algorithm
         self._has_faults = bool(experiment.scenario.faults.asked())
-        self._task = self._definition.share(rank)
-        self.state = self._algorithm.init(self._task)
+        self.task = self._definition.share(rank)
+        self.state = self._algorithm.init(self.task)
         self.reported_names = list(self._algorithm.report(self.state))
         self._first_classes = set(record_classes_in(self.state))
         self._compression_memory: Any = None
         self._compression = None
         if isinstance(compression := experiment.scenario.compression, Lossy):
             sizes = self._definition.model_bytes, experiment.size_of
-            self._compression = Setup(compression, self._algorithm.compresses, self._task, *sizes)
+            self._compression = Setup(compression, self._algorithm.compresses, self.task, *sizes)
         # Counted on the model's device and read only when observed, so that a GPU is never waited for.
         self._finite_steps: Any = 0
 
@@ -81,7 +81,7 @@ class Node:
             comm = FaultyView(comm, scenario.faults, scenario.seed, t)
         compressing = self._compression and CompressedView(comm, self._compression, self._compression_memory, t)
         try:
-            state = await self._algorithm.step(compressing or comm, self._task, self.state, t)
+            state = await self._algorithm.step(compressing or comm, self.task, self.state, t)
         except Exception as error:
             if mend := mend_for(error):
                 error.add_note(mend)
@@ -103,8 +103,12 @@ class Node:
         self.steps += 1
         self._finite_steps = self._finite_steps + self._definition.is_finite(self.state)
 
+    def adopt(self, state: Any, steps: int, finite_steps: int) -> None:
+        """Of steps that were taken for it."""
+        self.state, self.steps, self._finite_steps = state, steps, finite_steps
+
     async def restart(self, comm: Communicator) -> None:
-        self.state = await self._algorithm.restart(comm, self._task, self.state)
+        self.state = await self._algorithm.restart(comm, self.task, self.state)
 
     async def finish(self, comm: Communicator) -> Any:
         """Returns the final state. Its own stays that of the last step, which is what a checkpoint holds."""
@@ -113,7 +117,7 @@ class Node:
             comm = CompressedView(
                 comm, self._compression._replace(collectives=()), self._compression_memory, self.steps
             )
-        return await self._algorithm.finish(comm, self._task, self.state)
+        return await self._algorithm.finish(comm, self.task, self.state)
 
     def snapshot(self, state: Any) -> NodeSnapshot:
         is_down = self.steps > 0 and self._is_down(self.steps - 1)
@@ -126,7 +130,7 @@ class Node:
         diverged_at = int(self._finite_steps) + 1 if self.has_diverged else None
         reported = {name: float(value) for name, value in report.items()}
         evaluated = self._evaluated(state)
-        arrays = () if evaluated is None else self._definition.snapshot(self._task, evaluated)
+        arrays = () if evaluated is None else self._definition.snapshot(self.task, evaluated)
         return NodeSnapshot(self.steps, diverged_at, is_down, evaluated is not None, reported, arrays)
 
     def save(self) -> Callable[[InFlight], SavedNode]:
@@ -167,7 +171,7 @@ class Node:
         self.in_flight = InFlight(*saved.get("in_flight", ()))
 
     def _evaluated(self, state: Any) -> Any:
-        evaluated = self._algorithm.evaluated_state(self._task, state)
+        evaluated = self._algorithm.evaluated_state(self.task, state)
         if evaluated is not None and hasattr(state, "x") and not hasattr(evaluated, "x"):
             raise InputError(
                 f"`evaluated_state` returned a {type(evaluated).__name__}; return a whole state with the model as "

@@ -23,6 +23,7 @@ from runners.tasks.devices import DeviceRequest
 if TYPE_CHECKING:
     from netsim.backends import Backend
     from netsim.backends.mpi.world import World
+    from netsim.backends.tape import Tape
     from runners.training.experiment import Experiment
 
 PATIENCE_S = TIME.parse("5 min")
@@ -80,6 +81,8 @@ class Simulator(Runtime):
 
     def __init__(self, device: DeviceRequest, leave_tape: bool = False) -> None:
         self.device, self._leave_tape = device, leave_tape
+        self.tapes: Callable[[], list[Tape]] = list
+        """Once the run is over: those that hold on any hardware."""
 
     def prepare(self, experiment: Experiment) -> dict[str, str]:
         self._hardware = experiment.hardware()
@@ -96,15 +99,19 @@ class Simulator(Runtime):
     def start(self, experiment: Experiment, most_spans: int) -> Backend:
         from netsim.backends.simulated import Simulation
 
-        scenario = experiment.scenario
-        taping: Literal["this", "any"] | None = None
-        if not scenario.algorithm.asynchronous and (self._leave_tape or scenario.checkpoint_every != 0):
-            taping = "any" if self._leave_tape else "this"
-        self._simulation = Simulation(*self._hardware, most_spans, taping, experiment.magnifier)
-        return self._simulation
+        simulation = Simulation(*self._hardware, most_spans, self.taping(experiment.scenario), experiment.magnifier)
+        # The hardware decides which gradients are then batched together, and with that the last bits.
+        if not experiment.scenario.batch_nodes:
+            self.tapes = lambda: [node.tape for node in simulation.nodes if node.tape is not None]
+        return simulation
+
+    def taping(self, scenario: Scenario) -> Literal["this", "any"] | None:
+        if scenario.algorithm.asynchronous or not (self._leave_tape or scenario.checkpoint_every != 0):
+            return None
+        return "any" if self._leave_tape else "this"
 
     def conclude(self, scenario: Scenario, folder: RunFolder, summary: dict[str, Any]) -> list[str]:
-        tapes = [node.tape for node in self._simulation.nodes if node.tape is not None]
+        tapes = self.tapes()
         # A run that diverged has its nodes at steps that depend on the network.
         if self._leave_tape and len(tapes) == scenario.topology.nodes and summary["status"] == "finished":
             write_tapes(folder.path / TAPE, tapes)

@@ -25,10 +25,11 @@ from netsim.backends import (
 )
 from netsim.backends.endpoint import Endpoint, InFlight
 from netsim.backends.mpi.clocks import CommonStart
-from netsim.backends.mpi.communicator import MpiCommunicator, Wait, complete
+from netsim.backends.mpi.communicator import MpiCommunicator, Wait
 from netsim.backends.mpi.wire import Wire
 from netsim.backends.mpi.world import World
 from netsim.backends.timeline import Timeline
+from netsim.communicator import complete
 from netsim.payloads import Array, Payload, size_of
 from netsim.topologies.mixing import Mixing
 

@@ -4,7 +4,8 @@ import time
 
 import numpy as np
 
-from netsim.backends.mpi.communicator import MpiCommunicator, complete
+from netsim.backends.mpi.communicator import MpiCommunicator
+from netsim.communicator import complete
 
 PINGS = 3
 PING, START = "ping", "start"

@@ -8,7 +8,7 @@ A rank does not wait for its own sends, which would cost a round trip where one 
 import struct
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -48,15 +48,6 @@ RECEIPT_BYTES, RECEIPT_EVERY = 2**16, 64
 LONG_COMPUTATION_S = 0.005
 SENT_AT = struct.Struct("d")
 TAKING_IN = "for its messages to be taken in"
-
-
-def complete(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine to its end. Under MPI, waiting blocks, so nothing ever suspends."""
-    try:
-        coroutine.send(None)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
-    raise RuntimeError("a node program may await only its Communicator and the collectives")
 
 
 class Wait(NamedTuple):

@@ -49,8 +49,8 @@ class Player:
         self._reported = 0
         self._play = kernel.compiled_play(self._tables, self._transport.flows.tables)
 
-    def load(self, tapes: Sequence[bytes], lengths: Sequence[int] | None = None) -> None:
-        """Each node's own tape, or so many of its operations. Call it before anything else."""
+    def load(self, tapes: Sequence[bytes]) -> int:
+        """Each node's own tape. Call it before anything else. Returns how many evaluations they hold."""
         for rank, tape in enumerate(tapes):
             known: dict[str, int] = {}
             blocks = [np.zeros(0, np.int32)]
@@ -60,12 +60,13 @@ class Player:
                     if key not in known:
                         known[key] = self._append("operations", [self._translate(rank, *operation)])
                 blocks.append(np.array([known[key] for key in keys], np.int32)[np.frombuffer(places, np.uint8)])
-            program = np.concatenate(blocks)[: lengths and lengths[rank]]
+            program = np.concatenate(blocks)
             actor = self._tables.actors[rank]
             actor["next"], actor["end"] = self._append("program", program), self._lengths["program"]
             self._make_room_for_reports(int((self._tables.operations["kind"][program] == kernel.REPORT).sum()))
         clock = self._tables.clock[0]
         clock["shared"] = clock["shared_end"] = self._lengths["program"]
+        return self._lengths["totals"]
 
     def replay(self, tapes: Sequence[bytes]) -> list[Observation]:
         """The costs that each evaluation of a taped run would have had on this hardware."""
@@ -108,8 +109,9 @@ class Player:
 
     @property
     def time_s(self) -> float:
-        """When the last node ended."""
-        return float(self._tables.clock[0]["end"])
+        """When the last node ended, or how far a run has come that was cut short."""
+        clock = self._tables.clock[0]
+        return float(clock["end"] if self._tables.actors["is_over"][: self._size].all() else clock["now"])
 
     def account(self) -> Account:
         tables = self._tables

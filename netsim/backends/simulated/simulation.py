@@ -1,11 +1,9 @@
 """Runs the nodes, and lets the loop observe them."""
 
 import gc
-import itertools
-import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -31,7 +29,7 @@ from netsim.backends.simulated.communicator import Cluster, OverheadCommunicator
 from netsim.backends.simulated.gossip import Channel
 from netsim.backends.simulated.process import Process
 from netsim.backends.simulated.transport import Transport
-from netsim.backends.tape import HOLD, OBSERVE, SKIP, START, operations_on
+from netsim.backends.tape import OBSERVE, operations_until
 from netsim.backends.timeline import Timeline
 from netsim.errors import DeadlockError
 from netsim.hardware.compute_model import Processor
@@ -127,15 +125,8 @@ class Simulation(Backend):
 
     async def catch_up(self, comm: Endpoint, usage: Usage, in_flight: InFlight, review: Review) -> None:
         # A fast node's next step shares links with a slow node's last, so only a replay restores the clock exactly.
-        if usage.tape is None:
-            operations: Iterable[Sequence[Any]] = [
-                *((HOLD, source, tag) for source, tag, _ in in_flight.messages),
-                *((START, [comm.rank], tag, []) for tag in in_flight.sums),
-                (SKIP, json.dumps(usage[:4])),
-            ]
-        else:
-            operations = itertools.islice(operations_on(bytes(usage.tape)), usage.operations)
-        await self._play(comm, operations, review)
+        observe = partial(self.observe, comm, Snapshot(), review)
+        await self.nodes[comm.rank].play(operations_until(comm.rank, usage, in_flight), observe)
         self.nodes[comm.rank].fill_in(in_flight)
 
     def account(self) -> Account:
@@ -143,9 +134,6 @@ class Simulation(Backend):
             timeline.close(self._end)
         busiest = self.transport.busiest_link([node.bytes_sent_to for node in self.nodes], self._end)
         return Account(self.timelines, busiest, self.transport.transit_s(), self.transport.bytes_resent)
-
-    def _play(self, comm: Endpoint, operations: Iterable[Sequence[Any]], review: Review) -> Coroutine[Any, Any, None]:
-        return self.nodes[comm.rank].play(operations, partial(self.observe, comm, Snapshot(), review))
 
     def _pass_time(self) -> None:
         """SimPy runs the nodes. Between two of its events the flows go on by themselves, until a message arrives."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -27,14 +27,14 @@ from runners.tasks.devices import CPU
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from runners.tasks.convex.objective import ConvexShard
+    from runners.tasks.convex.objective import ConvexShard, StackedConvexShards
 
 # Where float32 would overflow. Going on to float64's end would overflow the metrics, and the axes of their figures.
 DIVERGED = 1e38
 
 
 class Convex(TaskDefinition):
-    heeds: ClassVar = {"gradient_norm"}
+    heeds: ClassVar = {"gradient_norm", "batch_nodes"}
     metrics = Metrics(CONSENSUS_DISTANCE | GRADIENT_NORM, suboptimality=Metric("suboptimality", "min", vanishes=True))
     itemsize = 8
     options: ConvexData
@@ -59,6 +59,11 @@ class Convex(TaskDefinition):
 
         rows = self.options.rows_per_node
         return ConvexShard(self.settings.seed, rank, self.objective.on(np.arange(rank * rows, (rank + 1) * rows)))
+
+    def stack(self, shares: Sequence[Any]) -> StackedConvexShards:
+        from runners.tasks.convex.objective import StackedConvexShards
+
+        return StackedConvexShards(shares)
 
     def is_finite(self, state: State) -> bool:
         return abs(float(state.x.sum())) < DIVERGED

@@ -5,7 +5,9 @@ All is float64 in torch, whose one thread gives the same bits each time.
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from algorithms.tasks import Buffers, DifferentiableTask, Gradient
 from netsim.errors import InputError
 from netsim.seeding import random_stream
 from runners.tasks.convex.options import ConvexData
+from runners.tasks.stacked.shares import StackedGradients
 
 # Below this the series is the more exact of the two forms, and both are good to nine digits.
 SMALL_CHANGE = 1e-3
@@ -154,6 +157,25 @@ class ConvexShard(DifferentiableTask):
 
     def flops(self, rows: int) -> float:
         return 4.0 * rows * self._width
+
+
+class StackedConvexShards(StackedGradients):
+    def __init__(self, shares: Sequence[ConvexShard]) -> None:
+        super().__init__(shares)
+        self._features = torch.stack([share.objective.features for share in shares])
+        self._targets = torch.stack([share.objective.targets for share in shares])
+
+    def _gradients(self, x: Tensor, buffers: Buffers, t: int, rows: int, **_: int) -> Gradient:
+        from runners.tasks.stacked.draws import draw_rows
+
+        def gradient(features: Tensor, targets: Tensor, x: Tensor) -> Tensor:
+            own: Objective = replace(self.shares[0].objective, features=features, targets=targets)
+            return own.gradient(x)
+
+        batch: Any = slice(None)
+        if rows < self.rows:
+            batch = np.arange(len(x))[:, None], draw_rows(self.seed, self.ranks, t, self._rows[:, None], (rows,))
+        return Gradient(torch.vmap(gradient)(self._features[batch], self._targets[batch], x), buffers, rows)
 
 
 def generate(options: ConvexData, loss: Loss, seed: int, nodes: int) -> Objective:

@@ -42,7 +42,7 @@ class DatasetTask(ModuleTask):
     name = "dataset"
     data_options: ClassVar[type[TorchTask]] = GivenTask
     default_model = TasksModel.name
-    heeds: ClassVar = {"gradient_norm"}
+    heeds: ClassVar = {"gradient_norm", "batch_nodes"}
     metrics = Metrics(
         CONSENSUS_DISTANCE | GRADIENT_NORM,
         loss=Metric("loss", "min"),

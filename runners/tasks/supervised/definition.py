@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from algorithms.batching import Batcher
+from algorithms.tasks import BinaryTask
 from netsim.errors import InputError
 from netsim.payloads import Array
 from runners.common.formatting import format_spread
@@ -32,15 +33,12 @@ from runners.tasks.supervised.options import LabelledData
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from runners.tasks.stacked.shares import StackedTask
     from runners.tasks.supervised.inputs import Inputs
     from runners.tasks.supervised.shards import LabelledShard
 
 # Rows are kept as float32, which has every whole number up to this.
 LARGEST_ID = 2**24
-BATCHING_NOTE = (
-    "batch_nodes: in simulation, the model's last bits depend on which nodes compute at the same time; "
-    "under MPI each node computes alone, as without this key"
-)
 
 
 def on_each_split(**judged: Metric) -> Metrics:
@@ -98,10 +96,13 @@ class Supervised(ModuleTask):
             raise InputError(f"algorithm.batch_size: {self._model.name} has BatchNorm, which needs 2 rows or more")
         self._adopt(self._model)
         self.warnings += self._data.warnings + self._model.find_hazards(self.squashes_scores)
-        self._batcher = Batcher(torch.cat) if settings.batch_nodes else None
-        if settings.batch_nodes:
-            self._model.rehearse_together()
-            self.notes.append(BATCHING_NOTE)
+        if settings.batch_nodes and (reason := self._model.why_not_together()):
+            self.notes.append(
+                f"batch_nodes: each node's pass through {self._model.name} is its own call, since {reason}"
+            )
+        else:
+            self.batches_gradients = settings.batch_nodes
+        self._batcher = Batcher(torch.cat) if self.batches_gradients else None
 
     def share(self, rank: int) -> LabelledShard:
         from runners.tasks.supervised.shards import SHARDS
@@ -114,6 +115,17 @@ class Supervised(ModuleTask):
         shard = SHARDS[self.name](self.settings.seed, rank, inputs, labels, self._model, self.options.augment)
         shard.batcher = self._batcher
         return shard
+
+    def stack(self, shares: Sequence[Any]) -> StackedTask:
+        from runners.tasks.supervised.stacked_shards import Pool, StackedBinaryShards, StackedShards
+
+        if not self.batches_gradients or self.options.augment:
+            return super().stack(shares)
+        train, shards = self._data.train, self._data.shards
+        rows, starts = np.concatenate(shards), np.cumsum([0, *map(len, shards)])
+        labels = self._data.preprocessing.labelling.encode(train.labels[rows])
+        pool = Pool(self._inputs(train.features[rows]), labels, starts, self._model)
+        return (StackedBinaryShards if isinstance(shares[0], BinaryTask) else StackedShards)(shares, pool)
 
     def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
         weights, distance = self._load_mean(snapshots)

@@ -78,20 +78,25 @@ class RowModel(FlatModule):
 
     def forward_together(self, xs: Sequence[Tensor], buffers: Sequence[Buffers], inputs: Tensor) -> Forwards:
         """The training passes of several nodes in one call. `inputs` has a first axis of nodes."""
-        x = torch.stack(tuple(xs))
+        stacked = tuple(map(torch.stack, zip(*buffers, strict=True)))
+        scores, backward, stacked = self.forward_stacked(torch.stack(tuple(xs)), stacked, inputs)
+        return Forwards(scores, backward, list(zip(*(buffer.unbind() for buffer in stacked), strict=True)) or buffers)
+
+    def forward_stacked(self, x: Tensor, buffers: Buffers, inputs: Tensor) -> Forward:
+        """The same where all tensors have a first axis of nodes."""
         if self._perceptron is not None:
-            return Forwards(*self._perceptron.forward(x, inputs)[:2], buffers)
+            return self._perceptron.forward(x, inputs)
         if not self._training:
             self.load(*self.start, training=True)
-        leaf, stacked = x.detach().requires_grad_(), tuple(map(torch.stack, zip(*buffers, strict=True)))
-        scores, stacked = self.call(lambda _: vmap(self._functional_scores)(leaf, stacked, inputs))
+        # The buffers are cloned, because BatchNorm updates its statistics in place.
+        leaf, own = x.detach().requires_grad_(), tuple(buffer.clone() for buffer in buffers)
+        scores, own = self.call(lambda _: vmap(self._functional_scores)(leaf, own, inputs))
         scores = scores.to(x.dtype)
 
         def backward(at_scores: Tensor) -> Tensor:
             return torch.autograd.grad(_weighted_sum(scores, at_scores), leaf)[0]
 
-        by_node = list(zip(*(buffer.detach().unbind() for buffer in stacked), strict=True))
-        return Forwards(scores.detach(), backward, by_node or buffers)
+        return Forward(scores.detach(), backward, tuple(buffer.detach() for buffer in own))
 
     def score_all(self, inputs: Inputs) -> Tensor:
         """The scores that the loaded weights give."""
@@ -103,8 +108,8 @@ class RowModel(FlatModule):
         """The gradient of one pass that changes nothing."""
         return self.loss_gradient(*self.start, self._probe_rows(), 0, torch.ones_like).value
 
-    def rehearse_together(self) -> None:
-        """Refuses a module whose nodes cannot be batched."""
+    def why_not_together(self) -> str:
+        """Empty for a module whose nodes' passes can be taken in one call."""
         # Away from the module's own weights, with which a part that escapes the batching would go on.
         x, buffers, inputs = self.start[0] * 1.5 + 0.01, self.start[1], self._probe_rows()
         alone = self.loss_gradient(x, buffers, inputs, 0, torch.ones_like).value
@@ -117,10 +122,7 @@ class RowModel(FlatModule):
             reason = f"torch.vmap cannot take it ({str(error).partition('. ')[0]})"
             if "randomness" in str(error):
                 reason = "it draws random numbers, as dropout does, and one call cannot give each node its own"
-        if reason:
-            raise InputError(
-                f"batch_nodes: {self.name} cannot be batched, since {reason}; remove this key, or change the model"
-            )
+        return reason
 
     def find_hazards(self, squashed_by_loss: bool) -> list[str]:
         """Also takes torch's first pass, which is slow, off the clock."""

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from algorithms.low_communication.fedavg import draw_clients
-from algorithms.low_communication.noloco import partner_of
+from algorithms.low_communication.noloco import draw_partners
 from runners import sim
 from tests.algorithms.harness import train
 from tests.support import sets, summary_of
@@ -79,7 +79,7 @@ def test_noloco_equals_its_matrix_form(nodes):
     for t in range(STEPS):
         x = x - LR * gradients(x, t)
         if (t + 1) % PERIOD == 0:
-            swap = np.eye(nodes)[[partner_of(rank, nodes, 0, t) for rank in range(nodes)]]
+            swap = np.eye(nodes)[list(draw_partners(nodes, 0, t))]
             assert (swap == swap.T).all()
             assert np.trace(swap) == nodes % 2
             matchings.add(swap.tobytes())
