@@ -144,6 +144,10 @@ class BinaryTask(DifferentiableTask):
         """A vector of numbers that may depend on this node's `rows` and `positives`."""
         return constant(like, *values)
 
+    def add_rows(self, table: Tensor, places: Tensor, rows: Tensor, weight: Any) -> Tensor:
+        """table[places] += weight * rows, for a weight that may depend on the node likewise."""
+        return table.index_add_(0, places, rows, alpha=weight)
+
     @abstractmethod
     def sample(self, t: int, positives: int, rows: int) -> Batch:
         """Step t's batch, drawn without replacement, and smaller where the shard has too few."""

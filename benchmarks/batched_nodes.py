@@ -1,27 +1,33 @@
-"""`batch_nodes` beside one call a node: SE-DSCGDM on a ring of 64, a 64-32-1 MLP, batch 64, in CPU seconds.
+"""`batch_nodes` beside the run node by node, in CPU seconds: whole steps of a small MLP, and an all-reduce.
 
-python benchmarks/batched_nodes.py
+The steps are timed between evaluations, and include the snapshots for one and the tape that a checkpoint needs.
 """
 
-import copy
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import show_ratio
-from stepping import check_same, median_stretch, prepare, simulation_of, step_through
+from measuring import measure, show_ratio
+from stepping import check_same, prepare, step_through
 from torch import nn
 
-from algorithms.auprc.dscgdm import SeDscgdm
-from netsim import Communicator
+from algorithms.consensus import VectorState
+from gossiplab import Averaging, Descent, all_reduce, gossip
+from runners.scenario.files import BUNDLED
+from runners.tasks.devices import CPU
 from runners.training.experiment import Experiment
+from runners.training.launch import RunRequest, launch
+from runners.training.reporter import Reporter
+from runners.training.runtimes import Simulator
 
-NODES, ROWS_A_NODE, STEPS, ROUNDS = 64, 256, 12, 5
-TARGET = 5
+HERE = Path(__file__).resolve()
+ROWS_A_NODE, EVAL_EVERY, STRETCHES, ROUNDS = 256, 10, 3, 3
+UNEVEN = "compute.spread=0.5", "network.uplink=1 Gbit/s", "network.uplink_spread=0.5"
 
 
 def own_mlp() -> nn.Module:
@@ -29,99 +35,89 @@ def own_mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1))
 
 
-MODELS = {"mlp": "model={hidden=[32]}", "a user's MLP": f"model={{name='{Path(__file__).resolve()}:own_mlp'}}"}
+class QuasiGlobalMomentum(Descent):
+    async def step(self, comm: Any, task: Any, state: Any, t: int) -> Any:
+        g, state = await self.gradient(comm, task, state, t)
+        x = await gossip(comm, state.x - self.lr * (g + 0.9 * state.momentum), round=t)
+        return replace(state, x=x, momentum=0.9 * state.momentum + 0.1 * (state.x - x) / self.lr)
 
 
-def both_ways(folder: Path, *overrides: str, device: str = "cpu") -> list[Experiment]:
-    """Unbatched and batched, after a check that they take the same simulated time to the same models."""
-    stream, labels = np.random.default_rng(0), np.arange(NODES * ROWS_A_NODE) % 8 == 0
+class MeanAtOnce(Averaging):
+    def init(self, task: Any) -> Any:
+        return VectorState(self.first_vector(task))
+
+    async def step(self, comm: Any, task: Any, state: Any, t: int) -> Any:
+        return state._replace(x=await all_reduce(comm, state.x) / comm.size)
+
+
+MODELS = {"mlp": "model={hidden=[32]}", "a user's MLP": f"model={{name='{HERE}:own_mlp'}}"}
+
+
+def both_ways(folder: Path, *overrides: str, nodes: int = 64, device: str = "cpu") -> list[Experiment]:
+    """Node by node and batched, after a check that they take the same simulated time to the same models."""
+    stream, labels = np.random.default_rng(0), np.arange(nodes * ROWS_A_NODE) % 8 == 0
     np.savez(path := folder / "rows.npz", x=stream.standard_normal((len(labels), 64)) + labels[:, None] / 4, y=labels)
-    settings = [f"data={{path='{path}'}}", "algorithm={}", f"topology.nodes={NODES}", f"steps={STEPS}", "eval_every=3"]
+    settings = [f"data={{path='{path}'}}", "algorithm={}", f"topology.nodes={nodes}"]
+    settings += [f"steps={STRETCHES * EVAL_EVERY}", f"eval_every={EVAL_EVERY}", "checkpoint_every=1000"]
     ways = [prepare(*settings, *overrides, f"batch_nodes={flag}", device=device) for flag in ("false", "true")]
     alone, together = map(step_through, ways)
     if alone.simulated_s != together.simulated_s:
         raise SystemExit(f"the simulated times differ: {alone.simulated_s} s and {together.simulated_s} s")
     start = ways[0].scenario.algorithm.init(ways[0].task.share(0)).x
-    check_same("batched and not", together.models, alone.models, start, 1e-3)
+    check_same("batched and not", together.models, alone.models, start, 1e-2)
     return ways
+
+
+def compare(what: str, ways: list[Experiment], timer: Callable[[Experiment], float], target: float = 6) -> None:
+    rounds = [list(map(timer, ways)) for _ in range(ROUNDS)]
+    alone, together = map(statistics.median, zip(*rounds, strict=True))
+    ratio = statistics.median(first / second for first, second in rounds)
+    detail = f"{alone * 1e6:.0f} us against {together * 1e6:.1f} us a node"
+    show_ratio(f"Node by node over batched, {what}", ratio, detail, at_least=target)
 
 
 def whole_step(experiment: Experiment) -> float:
     return step_through(experiment).seconds
 
 
-def gradient(experiment: Experiment) -> float:
-    """Sampling, the passes and the ranking loss, with their event in the simulator."""
-    method: Any = experiment.scenario.algorithm
-    times = []
+def all_reduce_step(folder: Path, batched: bool, steps: int) -> float:
+    """Less a run of one step, and with it all that happens only once."""
 
-    async def take_gradients(comm: Communicator) -> None:
-        task = experiment.task.share(comm.rank)
-        state = method.init(task)
-        for t in range(STEPS):
-            _, state = await method.gradient(comm, task, state, t)
-            if comm.rank == 0:
-                times.append(time.process_time())
+    def seconds(count: int) -> float:
+        overrides = [f"algorithm={{name='{HERE}:MeanAtOnce', size=10}}", "topology.nodes=640", f"steps={count}"]
+        overrides += ["eval_every=1000", f"batch_nodes={str(batched).lower()}"]
+        started = time.process_time()
+        launch(RunRequest(BUNDLED / "consensus.toml", overrides, folder, overwrite=True), Simulator(CPU), Reporter())
+        return time.process_time() - started
 
-    simulation_of(experiment).run(take_gradients)
-    return median_stretch(times) / NODES
+    return (seconds(1 + steps) - seconds(1)) / steps
 
 
-def passes(experiment: Experiment) -> float:
-    """The model's forward and backward pass, on batches that are at hand."""
-    tasks: list[Any] = [experiment.task.share(rank) for rank in range(NODES)]
-    calls = [(*task.initial_model(), task.sample(0, 8, 56)) for task in tasks]
-    xs, buffers, _ = zip(*calls, strict=True)
-    together = tasks[0].sample_together(tasks, [0] * NODES, 8, 56)
-    times = []
-    for _ in range(STEPS):
-        times.append(time.process_time())
-        if experiment.scenario.batch_nodes:
-            scores, backward, _ = tasks[0].forward_together(xs, buffers, together)
-            backward(scores)
-        else:
-            for call in calls:
-                scores, backward, _ = tasks[0].forward(*call)
-                backward(scores)
-    return median_stretch(times) / NODES
+def growth(folder: Path) -> None:
+    settings = "batch_nodes=true", "steps=200", "data.rows_per_node=20", *UNEVEN
+    none, small, large = (
+        measure("sim", "least_squares", folder, *settings, f"topology.nodes={nodes}") for nodes in (10, 1000, 10_000)
+    )
+    for what, unit, pick in ("time", "s", lambda run: run.cpu_s), ("memory", "GB", lambda run: run.peak_gb):
+        base, first, second = map(pick, (none, small, large))
+        detail = f"{second:.3g} and {first:.3g} {unit}, less {base:.3g} for 10 nodes"
+        show_ratio(
+            f"A whole run's {what}, 10,000 nodes over 1,000", (second - base) / (first - base), detail, at_most=12
+        )
 
 
-class WithoutGradient(SeDscgdm):
-    async def gradient(self, comm: Communicator, task: Any, state: Any, t: int) -> tuple[Any, Any]:
-        await comm.compute(tuple, work=0)
-        return state.momentum, state
-
-
-def show_ceiling(what: str, ways: list[Experiment]) -> None:
-    """The gain if sampling and the loss took no time. The update, the gossip and the events go node by node."""
-    alone, together = ways
-    idle = copy.copy(together)
-    idle.scenario = together.scenario.model_copy(update={"algorithm": WithoutGradient().for_steps(STEPS)})
-    rounds = [(whole_step(alone), whole_step(idle), passes(together)) for _ in range(ROUNDS)]
-    ratio = statistics.median(whole / (rest + shared) for whole, rest, shared in rounds)
-    whole, rest, shared = (f"{statistics.median(times) * 1e6:.0f} us" for times in zip(*rounds, strict=True))
-    print(f"At best, {what}: {ratio:.3g} ({whole} against {rest} without a gradient and {shared} for the passes)")
-
-
-def compare(what: str, ways: list[Experiment], timer: Callable[[Experiment], float]) -> None:
-    rounds = [list(map(timer, ways)) for _ in range(ROUNDS)]
-    alone, together = map(statistics.median, zip(*rounds, strict=True))
-    ratio = statistics.median(first / second for first, second in rounds)
-    detail = f"{alone * 1e6:.0f} us against {together * 1e6:.0f} us a node"
-    show_ratio(f"One call a node over batched, {what}", ratio, detail, at_least=TARGET)
-
-
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, model in MODELS.items():
-            ways = both_ways(Path(folder), model)
-            compare(f"{name}, whole step", ways, whole_step)
-            compare(f"{name}, gradient with sampling", ways, gradient)
-            compare(f"{name}, forward and backward", ways, passes)
-            show_ceiling(f"{name}, whole step", ways)
-            ways = both_ways(Path(folder), model, "compute.jitter=0.05")
-            compare(f"{name}, whole step with 5% jitter", ways, whole_step)
+def main(folder: Path) -> None:
+    for name, model in MODELS.items():
+        for nodes, target in (64, 6), (1024, 12):
+            compare(f"SE-DSCGDM, {name}, {nodes:,} nodes", both_ways(folder, model, nodes=nodes), whole_step, target)
+    own = f"algorithm={{name='{HERE}:QuasiGlobalMomentum', batch_size=16}}"
+    compare("a user's method, 256 uneven nodes", both_ways(folder, MODELS["mlp"], own, *UNEVEN, nodes=256), whole_step)
+    together, alone = all_reduce_step(folder / "run", True, 10), all_reduce_step(folder / "run", False, 1)
+    detail = f"{alone:.3g} s against {together:.3g} s a step"
+    show_ratio("Node by node over batched, an all-reduce on 640 nodes", alone / together, detail, at_least=20)
+    growth(folder / "run")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

@@ -20,7 +20,7 @@ import numpy as np
 import simpy
 from measuring import measure, show_ratio, skip
 
-from netsim.backends.simulated import Simulation
+from netsim.backends.simulated.player import Player
 from runners.scenario.files import BUNDLED
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
@@ -31,6 +31,7 @@ from runners.training.loop import train
 from runners.training.recorder import Recorder
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
+from runners.training.stacked_loop import train_stacked
 
 VALUES, TURNS = 250, 3
 ALIKE = [
@@ -58,13 +59,23 @@ class Case:
         self.messages = round(self._experiment.mixing.messages_per_round * steps)
 
     def in_gossiplab(self) -> Timed:
-        simulation = Simulation(*self._hardware(), taping="this")
         with tempfile.TemporaryDirectory() as folder:
             simulator, run = Simulator(DeviceRequest("cpu")), RunFolder(Path(folder))
+            simulator.prepare(self._experiment)
             recorder = Recorder(self._experiment, simulator, run, Fingerprints(), None, Reporter())
             started = time.process_time()
-            train(self._experiment, simulation, recorder, None)
-            return Timed(simulation.env.now, time.process_time() - started)
+            if self._experiment.scenario.batch_nodes:
+                train_stacked(self._experiment, simulator, recorder, None, 0)
+            else:
+                train(self._experiment, simulator.start(self._experiment, 0), recorder, None)
+            self._tapes = list(map(bytes, simulator.tapes()))
+            return Timed(run.read_table("metrics.csv")["time_s"][-1], time.process_time() - started)
+
+    def by_replay(self) -> Timed:
+        self.in_gossiplab()
+        started = time.process_time()
+        end = Player(*self._hardware()[1:]).replay(self._tapes)[-1]
+        return Timed(end.time_s, time.process_time() - started)
 
     def in_simgrid(self, python: str) -> Timed:
         scenario, (mixing, network, processors) = self._experiment.scenario, self._hardware()
@@ -109,14 +120,20 @@ def beside_simgrid() -> None:
             sys.exit(f"a run takes {ours.time_s} s here and {theirs.time_s} s in SimGrid")
         return theirs
 
-    for name, settings, target in ("alike", ALIKE, 15), ("varied by 50%", VARIED, 5):
-        for kind, steps in ("ring", 8), ("torus", 4):
-            ratio, own, peer = in_turns(
-                partial(rate, Case.in_gossiplab, kind, 1024, 5 * steps, settings),
-                partial(rate, checked_peer, kind, 1024, steps, settings),
-            )
-            detail = f"{own:,.0f} against {peer:,.0f} messages a CPU second"
-            show_ratio(f"{kind} of 1,024, {name}, over SimGrid", ratio, detail, at_least=target)
+    for name, settings, alone, stacked in ("alike", ALIKE, 15, 50), ("varied by 50%", VARIED, 5, 30):
+        batched = [*settings, "batch_nodes=true", "algorithm.size=10"]
+        for way, timed, own, longer, target in (
+            ("node by node", Case.in_gossiplab, settings, 5, alone),
+            ("batched", Case.in_gossiplab, batched, 50, stacked),
+            ("replayed", Case.by_replay, batched, 50, 100),
+        ):
+            for kind, steps in ("ring", 8), ("torus", 4):
+                ratio, ours, peer = in_turns(
+                    partial(rate, timed, kind, 1024, longer * steps, own),
+                    partial(rate, checked_peer, kind, 1024, steps, own),
+                )
+                detail = f"{ours:,.0f} against {peer:,.0f} messages a CPU second"
+                show_ratio(f"{kind} of 1,024, {name}, {way}, over SimGrid", ratio, detail, at_least=target)
     print(f"SimPy's events and NumPy's sums alone, on that ring: {without_a_network(1024, 100):,.0f} a CPU second")
 
 

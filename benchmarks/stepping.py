@@ -21,6 +21,7 @@ from runners.training.loop import train
 from runners.training.recorder import Recorder
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
+from runners.training.stacked_loop import train_stacked
 
 
 class Stepped(NamedTuple):
@@ -51,10 +52,12 @@ def step_through(experiment: Experiment, clock: Callable[[], float] = time.proce
             return True
 
     with tempfile.TemporaryDirectory() as folder:
-        stopwatch = Stopwatch(
-            experiment, Simulator(DeviceRequest("cpu")), RunFolder(Path(folder)), Fingerprints(), None, Reporter()
-        )
-        train(experiment, simulation_of(experiment), stopwatch, None)
+        simulator = Simulator(DeviceRequest("cpu"))
+        stopwatch = Stopwatch(experiment, simulator, RunFolder(Path(folder)), Fingerprints(), None, Reporter())
+        if scenario.batch_nodes:
+            train_stacked(experiment, simulator, stopwatch, None, 0)
+        else:
+            train(experiment, simulation_of(experiment), stopwatch, None)
     assert scenario.eval_every is not None
     seconds = median_stretch(times) / (scenario.eval_every * scenario.topology.nodes)
     return Stepped(seconds, torch.stack(latest[0]), latest[1])

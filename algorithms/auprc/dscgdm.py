@@ -10,7 +10,6 @@ from algorithms.annotations import Tensor
 from algorithms.auprc.method import ApMethod, ApState
 from algorithms.batching import Batcher
 from algorithms.descent import Share
-from algorithms.stacking import PerNode
 from algorithms.tasks import BinaryTask, constant
 from netsim import Communicator, gossip
 
@@ -23,9 +22,7 @@ class DecayingRanks(ApMethod):
 
     def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
         kept, added = self._rates(anchors.shape[0], task.positives)
-        if isinstance(added, PerNode):
-            g, added = task.constant(g, added) * g, 1
-        ranks = (task.constant(g, kept) * state.ranks).index_add_(0, anchors, g, alpha=added)
+        ranks = task.add_rows(task.constant(g, kept) * state.ranks, anchors, g, added)
         return ranks, ranks.index_select(0, anchors)
 
     def estimate_together(

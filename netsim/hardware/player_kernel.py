@@ -7,7 +7,7 @@ something, it returns a request, and the next call goes on from that very point.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from numba import typeof
 from numba.extending import overload
@@ -410,7 +410,7 @@ def _by_network(on_flows: Callable[..., Any], on_packets: Callable[..., Any]) ->
 
     def either(*_: Any) -> None: ...
 
-    @overload(either, jit_options=BARE, strict=False)
+    @overload(either, jit_options=cast(Any, BARE), strict=False)
     def choose(*types: Any) -> Callable[..., Any]:
         return on_packets if types[0].instance_class is tcp_kernel.PacketTables else on_flows
 

@@ -118,8 +118,8 @@ class Scenario(Options):
     native_all_reduce: bool = False
     """Under MPI, use the library's own all-reduce. It sums in its own order, so the last bits of the model differ."""
     batch_nodes: bool = False
-    """In simulation, take the gradients of all nodes that compute at the same time in one call. That is faster for
-    small models. Times and bytes stay the same, but the model's last bits change. It changes nothing under MPI."""
+    """In simulation, take each step for all nodes in one call, which is much faster for many nodes and a small model.
+    Times and bytes stay the same, but the model's last bits change. It changes nothing under MPI."""
     gradient_norm: bool = False
     """Also report the norm of the exact gradient at the averaged model. Each costs a pass over all data. The
     convex tasks always report it."""

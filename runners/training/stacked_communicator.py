@@ -11,7 +11,7 @@ from scipy import sparse
 from algorithms.annotations import Tensor
 from algorithms.stacking import CannotStack, PerNode
 from netsim.backends.endpoint import unused_tag, used_tag
-from netsim.backends.simulated.player import CUT, Player, round_of
+from netsim.backends.simulated.player import CUT, Operation, Player, round_of
 from netsim.backends.tape import COMPUTE, RECV, RING, SEND, START, WAIT, Tape
 from netsim.communicator import PAIRS, Communicator, Pending, PendingSum, Work
 from netsim.hardware.full_size import Magnifier
@@ -21,7 +21,6 @@ from netsim.topologies.mixing import Mixing
 from runners.tasks.stacked.states import NodeAxis
 
 T = TypeVar("T")
-Operation = tuple[Any, ...] | None
 
 MOST_KEPT = 256
 # From this share of a matrix's entries on, the dense product is the faster.
@@ -38,7 +37,7 @@ class StackedCommunicator(Communicator):
         self.sums: dict[Tag, Payload] = {}
         """The results of the all-reduces that have been started and not yet waited for."""
         self._mixing, self._axis, self._magnifier = mixing, axis, magnifier
-        self._defined: dict[Hashable, tuple[int, list[Operation]]] = {}
+        self._defined: dict[Hashable, tuple[int, list[Operation | None]]] = {}
         self._tensor_matrix = lru_cache(MOST_KEPT if mixing.repeats else 1)(self._to_tensor)
 
     @property
@@ -66,7 +65,7 @@ class StackedCommunicator(Communicator):
             raise CannotStack("a computation has no sound price")
         factor = 1 if self._magnifier is None else self._magnifier.factor
 
-        def own(rank: int) -> Operation:
+        def own(rank: int) -> Operation | None:
             return None if math.isnan(works[rank]) else (COMPUTE, float(works[rank]) * factor, *price)
 
         self.do((COMPUTE, works.tobytes() if isinstance(found, PerNode) else found, price), own)
@@ -92,14 +91,14 @@ class StackedCommunicator(Communicator):
         self.do((RECV, key), lambda rank: None if key[rank] == rank else (RECV, key[rank], PAIRS))
         return self._across(value, lambda stacked: stacked[np.array(partners)])
 
-    def do(self, key: tuple[Any, ...], own: Callable[[int], Operation] | None = None) -> None:
+    def do(self, key: tuple[Any, ...], own: Callable[[int], Operation | None] | None = None) -> None:
         """Each node does its `own` operation of a tape, or else all do `key`. Equal keys stand for equal operations."""
         if self.player is None:
             return
         if key not in self._defined:
             if len(self._defined) == MOST_KEPT:
                 self._defined.clear()
-            operations: list[Operation] = [key] * self.size if own is None else list(map(own, range(self.size)))
+            operations: list[Operation | None] = [key] * self.size if own is None else list(map(own, range(self.size)))
             self._defined[key] = self.player.define(operations), operations
         number, operations = self._defined[key]
         self.player.add([number])
@@ -125,7 +124,7 @@ class StackedCommunicator(Communicator):
         import torch
 
         matrix = sparse.coo_array(self._mixing.matrix(phase))
-        places = np.stack([matrix.row, matrix.col])
+        places = torch.from_numpy(np.stack([matrix.row, matrix.col]))
         tensor = torch.sparse_coo_tensor(places, matrix.data, matrix.shape, dtype=dtype, check_invariants=True)
         return (tensor.to_dense() if matrix.nnz > DENSE_SHARE * self.size**2 else tensor.coalesce()).to(device)
 

@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -25,6 +25,7 @@ from netsim.hardware.timetable import NONE, grown
 from netsim.ring import ALL_REDUCE, Seat
 from netsim.topologies.mixing import Mixing
 
+Operation: TypeAlias = tuple[Any, ...]
 CUT = -1
 """An operation that is on no tape: the node passes a checkpoint."""
 DRAWN_AT_ONCE = 64
@@ -124,7 +125,7 @@ class Player:
         transit_s = {ends: seconds / arrivals for ends, (seconds, arrivals, *_) in pairs if arrivals}
         return Account(timelines, busiest, transit_s, int(tables.sent[-1, 0]))
 
-    def _translate(self, rank: int, kind: int, *details: Any) -> tuple[Any, ...]:
+    def _translate(self, rank: int, kind: int, *details: Any) -> Operation:
         """A tape's operation as a row of the kernel's table."""
         processor = self._processors[rank]
         if kind == COMPUTE:
@@ -149,13 +150,13 @@ class Player:
             return self._skip(rank, Usage(*json.loads(details[0])))
         return _row(kernel.REPORT if kind == OBSERVE else kernel.MARK)
 
-    def _exchange(self, rank: int, targets: Sequence[int], sources: Sequence[int], tag: Any, size: int) -> Any:
+    def _exchange(self, rank: int, targets: Sequence[int], sources: Sequence[int], tag: Any, size: int) -> Operation:
         self._transport.flows.check_size(size)
         if self._has_overhead:
             targets = sorted(targets, key=lambda target: (target - rank) % self._size)
         return _row(kernel.EXCHANGE, size, self._links(rank, targets, sources, tag))
 
-    def _ring(self, rank: int, kind: int, members: Any, tag: Any, parts: Any, strand: int = 0) -> tuple[Any, ...]:
+    def _ring(self, rank: int, kind: int, members: Any, tag: Any, parts: Any, strand: int = 0) -> Operation:
         seat = Seat(members or range(self._size), rank)
         self._transport.flows.check_size(
             sum(length * itemsize for length, itemsize in parts) / seat.size * bool(seat.hops)
@@ -185,7 +186,7 @@ class Player:
             self._strands[rank, tag] = self._append("actors", [row], "timetable")
         return self._strands[rank, tag]
 
-    def _skip(self, rank: int, usage: Usage) -> tuple[Any, ...]:
+    def _skip(self, rank: int, usage: Usage) -> Operation:
         """It comes before all that takes time or is sent."""
         self._skipped[rank] = usage.bytes_sent_to
         self._tables.seconds[rank] = [usage.seconds[activity] for activity in ACTIVITIES]
@@ -284,7 +285,7 @@ class Player:
         )
 
 
-def round_of(mixing: Mixing, rank: int, round: int, size: int) -> tuple[Any, ...]:
+def round_of(mixing: Mixing, rank: int, round: int, size: int) -> Operation:
     """A node's operation in a round of gossip."""
     weights, targets = mixing.neighbours(rank, round)
     return ROUND, targets, tuple(source for source in weights if source != rank), size
@@ -298,5 +299,5 @@ def _row(
     strand: int = 0,
     is_step: bool = False,
     is_drawn: bool = False,
-) -> tuple[Any, ...]:
+) -> Operation:
     return amount, kind, *links, *ring, strand, is_step, is_drawn

@@ -9,11 +9,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import int64, uint64
 
 from algorithms.stacking import CannotStack
 from netsim.compiling import cached
+from netsim.hardware.timetable import BARE, part
 from netsim.seeding import random_stream
 
 PURPOSE = "batch"
@@ -23,7 +23,6 @@ HALF, LOW = uint64(32), uint64(2**32 - 1)
 MULTIPLIER = uint64(0x2360ED051FC65DA4), uint64(0x4385DF649FCCF645)
 # A generator is an array: state and increment of 128 bits each, the last output's unused half, and room for seeding.
 STATE, STATE_LOW, INCREMENT, INCREMENT_LOW, SPARE, HAS_SPARE, POOL = range(7)
-_part: Any = njit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)  # type: ignore[call-overload]
 
 
 def draw_rows(seed: int, ranks: np.ndarray, t: int, counts: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
@@ -56,7 +55,7 @@ def _compiled(seed: int, ranks: np.ndarray, t: int, counts: np.ndarray, sizes: t
     return drawn
 
 
-@cached(_nrt=False, error_model="numpy")
+@cached(**BARE)
 def _fill(key: Any, ranks: Any, t: int, counts: Any, sizes: Any, generator: Any, drawn: Any) -> None:
     for node in range(len(ranks)):
         key[-1], start = ranks[node], 0
@@ -68,7 +67,7 @@ def _fill(key: Any, ranks: Any, t: int, counts: Any, sizes: Any, generator: Any,
             start += sizes[k]
 
 
-@_part
+@part
 def _choose(generator: Any, count: int, chosen: Any) -> None:
     """`choice(count, len(chosen), replace=False)`"""
     for i in range(len(chosen)):
@@ -82,7 +81,7 @@ def _choose(generator: Any, count: int, chosen: Any) -> None:
         chosen[i], chosen[other] = chosen[other], chosen[i]
 
 
-@_part
+@part
 def _below(generator: Any, count: int) -> int64:
     if count == 1:
         return int64(0)
@@ -92,7 +91,7 @@ def _below(generator: Any, count: int) -> int64:
             return int64(product >> HALF)
 
 
-@_part
+@part
 def _word(generator: Any) -> Any:
     """32 random bits."""
     generator[HAS_SPARE] = not generator[HAS_SPARE]
@@ -105,7 +104,7 @@ def _word(generator: Any) -> Any:
     return output & LOW
 
 
-@_part
+@part
 def _advance(generator: Any) -> None:
     """state <- MULTIPLIER state + increment"""
     low, (by_high, by_low) = generator[STATE_LOW], MULTIPLIER
@@ -116,13 +115,13 @@ def _advance(generator: Any) -> None:
     _increment(generator)
 
 
-@_part
+@part
 def _increment(generator: Any) -> None:
     generator[STATE_LOW] += generator[INCREMENT_LOW]
     generator[STATE] += generator[INCREMENT] + uint64(generator[STATE_LOW] < generator[INCREMENT_LOW])
 
 
-@_part
+@part
 def _seed(generator: Any, key: Any, t: int) -> None:
     """Makes zeros into `PCG64(SeedSequence([*key, t]))`."""
     pool, salt = generator[POOL:], 0x43B0D7E5
@@ -144,14 +143,14 @@ def _seed(generator: Any, key: Any, t: int) -> None:
     _advance(generator)
 
 
-@_part
+@part
 def _hash(word: Any, salt: int, factor: int) -> tuple[int, int]:
     """The hash, and the next salt."""
     next_salt = salt * factor % 2**32
     return _fold((word ^ salt) * next_salt), next_salt
 
 
-@_part
+@part
 def _fold(number: Any) -> Any:
     word = number % 2**32
     return word ^ word >> 16

@@ -55,7 +55,9 @@ class StackedGradients(StackedTask, DifferentiableTask):
 
     def gradient(self, x: Tensor, buffers: Buffers, t: int, rows: int, **sizes: int) -> Gradient:
         rows = self.alike(np.minimum(self._rows, getattr(rows, "values", rows)))
-        found: Gradient = self.axis.across(lambda state: self._gradients(*state, t, rows, **sizes), (x, buffers))
+        found: Gradient = self.axis.across(
+            lambda state: self._gradients(state[0], state[1], t, rows, **sizes), (x, buffers)
+        )
         return found
 
     def groups(self, rows: Any, positives: int) -> "Groups | None":

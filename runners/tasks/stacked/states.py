@@ -1,6 +1,5 @@
 """Stacks the nodes' states along a first axis, and calls functions that do not see that axis."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
@@ -19,9 +18,9 @@ def map_leaves(function: Callable[[Sequence[Any], str], Any], trees: Sequence[An
     kind = type(first)
     if len(trees) > 1 and any(type(tree) is not kind or _keys(tree) != _keys(first) for tree in trees):
         raise CannotStack(f"the nodes' `{field}` differ in form")
-    if dataclasses.is_dataclass(kind):
-        record = copy.copy(first)
-        for name in _field_names(kind):
+    if (fields := _field_names(kind)) is not None:
+        record = object.__new__(kind)
+        for name in fields:
             object.__setattr__(record, name, map_leaves(function, [getattr(tree, name) for tree in trees], name))
         return record
     if kind is dict:
@@ -101,7 +100,7 @@ class NodeAxis:
     def __init__(self, nodes: int) -> None:
         self.nodes = nodes
         self._marker: Tensor | None = None
-        """A tensor with the hidden axis, so that torch calls on `across` even where no other has it."""
+        """Each node's place along the hidden axis. With it, torch calls on `across` even where no other has the axis."""
 
     def map(self, function: Callable[[Any], Any], tree: Any) -> Any:
         """As if for each node. A tensor that the function only hands on comes back as the very one that went in."""
@@ -120,10 +119,14 @@ class NodeAxis:
         results: list[Any] = []
         passed_on: list[Tensor | None] = []
         try:
-            new = iter(torch.vmap(mapped)(torch.empty(self.nodes), *stacked)[1:])
+            new = iter(torch.vmap(mapped)(torch.arange(self.nodes), *stacked)[1:])
         finally:
             self._marker = None
         return _with_tensors(results[0], [next(new) if whole is None else whole for whole in passed_on])
+
+    def hide(self, stacked: Tensor) -> Tensor:
+        """Within `map`. It copies, and for a small tensor is still quicker than `across`."""
+        return stacked[self._marker]
 
     def across(self, function: Callable[[Any], Any], tree: Any = (), gives_stacked: bool = True) -> Any:
         """The function gets and gives stacked tensors; or without `gives_stacked` gives one result for all nodes."""
@@ -147,13 +150,13 @@ def _crossing() -> Any:
         """Only its rule for vmap is ever used."""
 
         @staticmethod
-        def setup_context(*_: Any) -> None: ...  # type: ignore[override]
+        def setup_context(*_: Any) -> None: ...
 
         @staticmethod
         def forward(*_: Any) -> None: ...
 
         @staticmethod
-        def vmap(info: Any, axes: Sequence[int | None], function: Any, axis: int | None, *tensors: Tensor) -> Any:  # type: ignore[override]
+        def vmap(info: Any, axes: Sequence[int | None], function: Any, axis: int | None, *tensors: Tensor) -> Any:
             stacked = (
                 tensor.expand(info.batch_size, *tensor.shape) if at is None else tensor.movedim(at, 0)
                 for tensor, at in zip(tensors[1:], axes[3:], strict=True)
@@ -187,5 +190,5 @@ def _keys(tree: Any) -> Any:
 
 
 @cache
-def _field_names(kind: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+def _field_names(kind: Any) -> list[str] | None:
+    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None

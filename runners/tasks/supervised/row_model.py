@@ -38,11 +38,11 @@ class RowModel(FlatModule):
             self._check_fit(self.module)
         # A user's module may have hooks, or frozen or tied layers, however plain it looks.
         by_hand = not self._mixed and not self._is_users and Perceptron.fits(self.module)
-        self._perceptron = Perceptron(self.module) if by_hand else None
+        self.perceptron = Perceptron(self.module) if by_hand else None
 
     def forward(self, x: Tensor, buffers: Buffers, inputs: Tensor, seed: int, training: bool = True) -> Forward:
-        if self._perceptron is not None:
-            return self._perceptron.forward(x, inputs)
+        if self.perceptron is not None:
+            return self.perceptron.forward(x, inputs)
 
         def trace() -> Tensor:
             self.load(x, buffers, training)
@@ -63,8 +63,8 @@ class RowModel(FlatModule):
         self, x: Tensor, buffers: Buffers, inputs: Tensor, seed: int, slope: Callable[[Tensor], Tensor]
     ) -> Gradient:
         """`slope` gives the loss's gradient at the scores."""
-        if self._perceptron is not None:
-            scores, backward, _ = self._perceptron.forward(x, inputs)
+        if self.perceptron is not None:
+            scores, backward, _ = self.perceptron.forward(x, inputs)
             return Gradient(backward(slope(scores)), buffers, len(inputs))
 
         def loss(module: nn.Module) -> Tensor:
@@ -84,8 +84,8 @@ class RowModel(FlatModule):
 
     def forward_stacked(self, x: Tensor, buffers: Buffers, inputs: Tensor) -> Forward:
         """The same where all tensors have a first axis of nodes."""
-        if self._perceptron is not None:
-            return self._perceptron.forward(x, inputs)
+        if self.perceptron is not None:
+            return self.perceptron.forward(x, inputs)
         if not self._training:
             self.load(*self.start, training=True)
         # The buffers are cloned, because BatchNorm updates its statistics in place.
@@ -158,7 +158,7 @@ class RowModel(FlatModule):
     @cached_property
     def flops_per_row(self) -> float:
         """Of a forward and a backward pass."""
-        return count_flops(self.rehearse) / PROBE_ROWS if self._perceptron is None else self._perceptron.flops_per_row
+        return count_flops(self.rehearse) / PROBE_ROWS if self.perceptron is None else self.perceptron.flops_per_row
 
     @property
     def has_batch_norm(self) -> bool:

@@ -65,11 +65,13 @@ class StackedBinaryShards(StackedShards):
         inputs = self._take(drawn)
         weights = (drawn[:, :b, None] != drawn[:, None, b:]) * (self._rows / s).astype(np.float32)[:, None, None]
         small = self._pool.labels[drawn].astype(np.float32), anchors, weights
-        batch: Batch = self.axis.across(lambda _: Batch(inputs, *(to_device(each, inputs.device) for each in small), 0))
-        return batch
+        stacked = inputs, *(to_device(each, inputs.device) for each in small), 0
+        return Batch(*self.axis.across(lambda _: stacked))
 
     def forward(self, x: Tensor, buffers: Buffers, batch: Batch) -> Forward:
         model, across = self._pool.model, self.axis.across
+        if model.perceptron is not None:
+            return model.perceptron.forward(x, batch.inputs)
         scores, backward, buffers = across(lambda given: model.forward_stacked(*given), (x, buffers, batch.inputs))
         return Forward(scores, lambda at_scores: across(backward, at_scores), buffers)
 
@@ -77,8 +79,11 @@ class StackedBinaryShards(StackedShards):
         if not any(isinstance(value, PerNode) for value in values):
             return constant(like, *values)
         columns = np.stack([np.broadcast_to(getattr(each, "values", each), len(self.ranks)) for each in values], 1)
-        vectors: Tensor = self.axis.across(lambda _: to_device(columns, like.device).to(like.dtype))
-        return vectors
+        return self.axis.hide(to_device(columns, like.device).to(like.dtype))
+
+    def add_rows(self, table: Tensor, places: Tensor, rows: Tensor, weight: Any) -> Tensor:
+        # vmap would take index_add_ node by node.
+        return table.scatter_add_(0, places[:, None].expand_as(rows), self.constant(rows, weight) * rows)
 
     def _draw(self, t: int, rows: int, positives: int = 0) -> np.ndarray:
         return self._draw_with_anchors(t, self.alike(np.minimum(self._positives, positives)), rows)[1]

@@ -1,17 +1,14 @@
-"""`batch_nodes`, against one call a node."""
+"""What `batch_nodes` does where nodes step one by one, against one call a node."""
 
-from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from algorithms.batching import Batcher
-from netsim import InputError
 from netsim.backends.simulated import Simulation
 from runners import sim, sweep
 from runners.scenario.loading import load_scenario
-from runners.sweeps.jobs import _group_by_numbers
 from runners.tasks.devices import DeviceRequest
 from runners.tasks.supervised.row_model import RowModel
 from runners.training.experiment import Experiment, Hardware
@@ -109,18 +106,19 @@ def test_all_that_compute_when_the_first_is_due_go_together_by_kind():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["model.dropout=0.1"], "mlp cannot be batched, since it draws random numbers"),
-        (["model={name='./mine.py:Branching'}"], ": Branching cannot be batched, since torch.vmap cannot take it"),
+        (["model.dropout=0.1"], "mlp is its own call, since it draws random numbers"),
+        (["model={name='./mine.py:Branching'}"], "Branching is its own call, since torch.vmap cannot take it"),
     ],
 )
-def test_what_cannot_be_batched_is_refused_before_the_run(settings, message):
-    with pytest.raises(InputError, match=message):
-        train(*settings, "batch_nodes=true", "steps=1")
+def test_a_model_that_cannot_be_batched_keeps_its_bits_and_says_why(settings, message, simulate):
+    batched, plain = (summary_of(simulate("ring_k8", *UNEVEN, *settings, *key)) for key in (["batch_nodes=true"], []))
+    assert any(message in note for note in batched["notes"])
+    assert batched["model_sha256"] == plain["model_sha256"]
 
 
-def test_a_task_without_a_model_refuses_the_key(simulate, capsys):
-    simulate("least_squares", "batch_nodes=true", status=2)
-    assert "has no [model] to batch" in capsys.readouterr().err
+def test_a_task_whose_nodes_take_no_steps_together_refuses_the_key(simulate, capsys):
+    simulate("ppdsparse_k4", "batch_nodes=true", status=2)
+    assert "take no steps together" in capsys.readouterr().err
 
 
 def test_a_resumed_run_keeps_its_clock_and_agrees_to_rounding(simulate, capsys):
@@ -134,22 +132,9 @@ def test_a_resumed_run_keeps_its_clock_and_agrees_to_rounding(simulate, capsys):
     torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in (resumed, whole)))
 
 
-@pytest.mark.parametrize(("batch_nodes", "trainings"), [("false", 1), ("true", 2)])
-def test_a_sweep_replays_no_batched_run(batch_nodes, trainings):
-    settings = [[f"batch_nodes={batch_nodes}", f"network.latency={ms} ms"] for ms in (1, 2)]
-    points = [SimpleNamespace(scenario=load_scenario(ROOT / "scenarios/ring_k8.toml", each)) for each in settings]
-    assert len(_group_by_numbers(points)) == trainings
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('model.batch_norm = true\nsweep."algorithm.batch_size" = [2, 1]', "needs 2 rows or more"),
-        ("model.dropout = 0.1\nsweep.batch_nodes = [false, true]", "cannot be batched"),
-    ],
-)
-def test_a_sweep_refuses_a_later_points_model_before_it_runs_any(tmp_path, capsys, text, message):
-    (tmp_path / "s.toml").write_text("steps = 2\ntopology.nodes = 2\n" + text)
+def test_a_sweep_refuses_a_later_points_model_before_it_runs_any(tmp_path, capsys):
+    text = 'steps = 2\ntopology.nodes = 2\nmodel.batch_norm = true\nsweep."algorithm.batch_size" = [2, 1]'
+    (tmp_path / "s.toml").write_text(text)
     assert sweep.main(["s.toml", "--out", "out", "--device", "cpu"]) == 2
-    assert message in capsys.readouterr().err
+    assert "needs 2 rows or more" in capsys.readouterr().err
     assert not list(tmp_path.glob("out/*/summary.json"))
