@@ -100,7 +100,7 @@ class NodeAxis:
     def __init__(self, nodes: int) -> None:
         self.nodes = nodes
         self._marker: Tensor | None = None
-        """Each node's place along the hidden axis. With it, torch calls on `across` even where no other has the axis."""
+        """Each node's place on the hidden axis. With it, torch calls `across` even where no other has the axis."""
 
     def map(self, function: Callable[[Any], Any], tree: Any) -> Any:
         """As if for each node. A tensor that the function only hands on comes back as the very one that went in."""

@@ -1,6 +1,5 @@
 """What `batch_nodes` does where nodes step one by one, against one call a node."""
 
-
 import pytest
 import torch
 from safetensors.torch import load_file
