@@ -15,7 +15,7 @@ from netsim.payloads import is_tensor
 def map_leaves(function: Callable[[Sequence[Any], str], Any], trees: Sequence[Any], field: str = "state") -> Any:
     """One tree of the same form. `function` gets the trees' leaves at a place, and the name of the field that is in."""
     first = trees[0]
-    kind = type(first)
+    kind: Any = type(first)
     if len(trees) > 1 and any(type(tree) is not kind or _keys(tree) != _keys(first) for tree in trees):
         raise CannotStack(f"the nodes' `{field}` differ in form")
     if (fields := _field_names(kind)) is not None:
