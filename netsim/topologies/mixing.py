@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from netsim.communicator import Neighbours
 from netsim.errors import InputError
-from netsim.limits import MAX_DENSE_NODES, MAX_EDGES, SUM_TOLERANCE
+from netsim.limits import MAX_DENSE_NODES, SUM_TOLERANCE
 from netsim.seeding import random_stream
 from netsim.topologies.spectrum import second_modulus
 
@@ -33,19 +33,9 @@ class Mixing:
         self.period = len(self.matrices)
         self.notes = list(notes)
         self._graph = graph
-        self._check_edges()
         self._transposed = [matrix.T.tocsr() for matrix in self.matrices]
         # Enough for a static graph, which is asked the same in every round.
         self._neighbours_in: Callable[[int, int], Neighbours] = lru_cache(maxsize=self.size)(self._look_up_neighbours)
-
-    def _check_edges(self) -> None:
-        """A topology's options say how many to expect, but a random draw or a matrix may have more."""
-        if sum(matrix.nnz for matrix in self.matrices) > MAX_EDGES:
-            edges = sparse.triu(self.union + self.union.T, 1).nnz
-            if edges > MAX_EDGES:
-                raise InputError(
-                    f"this [topology] has {edges:,} edges, and the limit is {MAX_EDGES:,}; make it smaller or sparser"
-                )
 
     def matrix(self, round: int) -> sparse.csr_array:
         return self.matrices[round % self.period]
