@@ -331,9 +331,13 @@ def test_fused_kernels_count_as_their_products():
     assert count_flops(lambda: lstm(torch.zeros(10, 1, 8))) == 10 * 2 * 4 * 16 * (8 + 16)
 
 
-def test_a_batched_checkpoint_is_refused_and_not_trained_wrongly(tmp_path):
+def test_a_checkpointed_block_is_not_batched_and_so_not_trained_wrongly(tmp_path):
     module = Net(
         lambda net, rows: checkpoint(net.inner, rows + 1, use_reentrant=False), inner=copy.deepcopy(tied().layers)
     )
-    with pytest.raises(gossiplab.InputError, match="cannot be batched"):
-        train(tmp_path, module, nodes=2, task="multiclass", data=(ROWS, CLASSES), batch_nodes=True)
+    batched, plain = (
+        train(tmp_path / str(key), module, nodes=2, task="multiclass", data=(ROWS, CLASSES), batch_nodes=key)
+        for key in (True, False)
+    )
+    assert any("is its own call" in note for note in batched.summary["notes"])
+    torch.testing.assert_close(batched.weights, plain.weights)
