@@ -4,11 +4,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from netsim.errors import InputError
+from netsim.errors import InputError, first_few
 from runners.cli import console
 from runners.cli.command import SUCCESS, add_device_option, add_output_option, command, new_parser
 from runners.common.file_log import guarding_inputs, protect, refuse_input
 from runners.scenario.files import parse_overrides
+from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import Draft
 from runners.storage.results import SCENARIO, RunFolder
 from runners.storage.saving import is_standard_output, save_csv, with_its_folder, write_csv
@@ -66,7 +67,10 @@ def predict(run: RunFolder, data: Any, top: int | None, device: DeviceRequest) -
         raise InputError(f"--top must be 1 or more, not {top}")
     removals = parse_overrides(f"{key}=" for key in NOT_NEEDED if key not in task.predicts_with)
     scenario = Draft(run.path / SCENARIO, read_toml(run.path / SCENARIO), removals, predicting=True).check()
-    return scenario.definition.predict(run, scenario.task_settings(device), data, top)
+    prediction = scenario.definition.predict(run, scenario.task_settings(device), data, top)
+    if edited := Fingerprints().edited_code(run.read_fingerprint() or {}, scenario, ["task", "model.name"]):
+        prediction.notes.append(f"{first_few(edited)} changed after the run, so this may not be the trained model")
+    return prediction
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import dis
 import functools
 import importlib.util
+import os
 import re
 import sys
 import sysconfig
@@ -14,8 +15,8 @@ from types import CodeType
 
 from runners.common.shadowing import OUR_PACKAGES
 
-_OURS = tuple(f"{Path(__file__).parents[2] / package}/" for package in (*OUR_PACKAGES, "gossiplab"))
-_LIBRARIES = f"{sysconfig.get_path('stdlib')}/", "<frozen ", *_OURS
+_OURS = tuple(f"{Path(__file__).parents[2] / package}{os.sep}" for package in (*OUR_PACKAGES, "gossiplab"))
+_LIBRARIES = f"{sysconfig.get_path('stdlib')}{os.sep}", "<frozen ", *_OURS
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 
 
@@ -29,7 +30,7 @@ def is_own_module(name: str) -> bool:
         return name.partition(".")[0] not in (*sys.stdlib_module_names, *OUR_PACKAGES) and not _has_library_parent(name)
     places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
     if place := next(filter(None, places), None):
-        return Path(place).is_absolute() and not is_library_file(f"{place}/")
+        return Path(place).is_absolute() and not is_library_file(f"{place}{os.sep}")
     return name not in sys.builtin_module_names and not _has_library_parent(name)
 
 

@@ -134,6 +134,17 @@ class Fingerprints:
         doubts += [f"your code reads {first_few(new)}, which it did not before"] * bool(new)
         return Differences([name + OPENED for name in dict.fromkeys(changed)], doubts)
 
+    def edited_code(self, old: dict[str, Any], scenario: Scenario, keys: Collection[str]) -> list[str]:
+        """The user's files behind these keys, and the modules that they import, that are no longer as in `old`."""
+        settings, contents = flat_settings(old), Reads.model_validate(old.get(READ, {})).contents
+        edited = []
+        for key, each in _named_in(scenario):
+            if key in keys and key in settings and isinstance(each, str) and (file := file_of(each)):
+                edited += [file.name] * (settings[key] != self._name(each))
+                now = record_of(each).sources.items()
+                edited += [name for name, digest in now if contents.get(f"{key} ({name})", digest) != digest]
+        return edited
+
     def go_on_from(self, old: dict[str, Any]) -> None:
         """What the earlier part of a run has opened stays in its record."""
         opened = Reads.model_validate(old.get(READ, {})).opened

@@ -250,6 +250,7 @@ def test_it_predicts_without_its_training_data_and_does_not_resume_once_edited(s
     (tmp_path / "points.npy").unlink()
     np.save(tmp_path / "new.npy", np.array([[2.0, 2, 2], [-2, -2, -2]]))
     assert predict.main([str(run), str(tmp_path / "new.npy"), "-o", str(tmp_path / "p.csv")]) == 0
+    assert "signs.py changed after the run" in capsys.readouterr().err
     with (tmp_path / "p.csv").open() as file:
         assert [row[:2] for row in csv.reader(file)] == [["row", "sign"], ["1", "'+"], ["2", "'="]]
 
