@@ -31,9 +31,9 @@ ATOMS = {type(None), bool, int, float, complex, str, bytes, type(...), type(NotI
 WRAPPERS = property, staticmethod, classmethod, functools.cached_property
 # By their types' names: these decide no number, and some differ each time that they are made.
 WITHOUT_VALUE = {"lock", "RLock", "_abc_data", "RemovableHandle", "_Environ", "getset_descriptor"}
-VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
+VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 # These say where a process runs, and differ between the ranks of a job and between the parts of a run.
-PLACE_VARIABLE = re.compile(r"(SLURM|PBS|PMIX?|OMPI|MPI|CUDA|OMP|MKL|LOCAL|MASTER)_.*|RANK|HOSTNAME|HOME|TMPDIR")
+PLACE_VARIABLE = re.compile(r"(SLURM|PBS|PMIX?|OMPI|MPI|CUDA|LOCAL|MASTER)_.*|.*_NUM_THREADS|RANK|HOSTNAME|HOME|TMPDIR")
 
 
 class Digests:
@@ -166,8 +166,14 @@ def variables_named(code: CodeType) -> dict[str, str]:
     """The environment variables that it seems to read, with their values' digests."""
     if not {"environ", "getenv"} & set(code.co_names):
         return {}
-    texts = (each for each in code.co_consts if isinstance(each, str))
-    names = (text for text in texts if VARIABLE_NAME.fullmatch(text) or text in os.environ)
+    steps = instructions(code)
+    texts = (
+        step.argval
+        for before, step, after in zip(steps, steps[1:], steps[2:], strict=False)
+        # Not those that it sets.
+        if step.opname == "LOAD_CONST" and before.argval != "setdefault" and after.opname != "STORE_SUBSCR"
+    )
+    names = (text for text in texts if isinstance(text, str) and VARIABLE_NAME.fullmatch(text))
     return {f"${name}": text_digest(repr(os.environ.get(name))) for name in names if not PLACE_VARIABLE.fullmatch(name)}
 
 

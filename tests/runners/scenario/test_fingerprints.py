@@ -126,6 +126,13 @@ def test_code_may_move_and_a_value_that_differs_for_no_known_reason_is_named():
     assert warning.endswith("your code finds another value in algorithm.name (START)")
 
 
+def test_a_file_that_sets_a_variable_is_run_once(monkeypatch, capsys):
+    monkeypatch.setenv("QUIET", "no")
+    write({"mine.py": METHOD.format("os.environ['QUIET'] = 'yes'\nprint('at the top')", 1)})
+    run("./mine.py:Mine")
+    assert capsys.readouterr().out.count("at the top") == 1
+
+
 def test_files_in_two_folders_each_import_the_module_beside_them():
     for folder, rate in ("a", 1), ("b", 2):
         write(
