@@ -197,7 +197,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     # Whatever is wrong with the path is for the opener to find.
     with suppress(OSError, ValueError):
         name = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
-        if opener != USER or not (name.startswith(SYSTEM_FOLDERS) or is_library_file(name)):
+        if not name.startswith(SYSTEM_FOLDERS) and (opener != USER or not is_library_file(name)):
             writes = bool(arguments[2] & (os.O_TRUNC | os.O_APPEND | os.O_CREAT | os.O_WRONLY))
             for log in logs:
                 log.note(Path(os.fsdecode(arguments[0])).absolute(), opener, writes)

@@ -93,11 +93,13 @@ class Fingerprints:
             else:
                 files = [(name, self._digest(path / name)) for name in sizes]
                 reads.contents[f"{key} (its files' contents)"] = text_digest(repr(files))
-        # Without a file there is no companion, but only the cache of a known set.
-        if any(key.startswith("data.") and isinstance(each, Path) and each.is_file() for key, each in named):
-            for path in self.log.data:
-                if path not in paths and not any(each in paths for each in path.parents):
-                    reads.companions.append([path.name, self._digest(path)])
+        # What lies elsewhere is a library's own, or the cache of a known set.
+        homes = {
+            each.parent for key, each in named if key.startswith("data.") and isinstance(each, Path) and each.is_file()
+        }
+        for path in self.log.data:
+            if homes.intersection(path.parents) and not {path, *path.parents}.intersection(paths):
+                reads.companions.append([path.name, self._digest(path)])
         return reads
 
     def compare(

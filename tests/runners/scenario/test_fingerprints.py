@@ -78,6 +78,16 @@ def test_a_companion_file_counts_and_may_move_with_its_data():
         gossiplab.run(data={"path": "X.npz"}, **settings)
 
 
+def test_what_a_library_opens_for_a_reader_is_no_companion(monkeypatch, tmp_path_factory):
+    (elsewhere := tmp_path_factory.mktemp("library") / "settings").touch()
+    opening = "lambda: [open(path).close() for path in paths]"
+    reader = eval(opening, {"__name__": "runners.data.some_reader", "paths": [elsewhere, "/proc/meminfo"]})
+    monkeypatch.setattr(experiment, "check_fit", lambda *_: reader())
+    np.savez("rows.npz", x=X, y=Y)
+    folder = gossiplab.run(data={"path": "rows.npz"}, steps=1, **TWO).path
+    assert RunFolder(folder).read_fingerprint()["read"]["companions"] == []
+
+
 def test_an_image_counts_by_its_pixels_and_not_only_its_size():
     for number in range(12):
         Path(f"images/{number % 2}").mkdir(parents=True, exist_ok=True)
