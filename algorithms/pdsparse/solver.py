@@ -71,7 +71,9 @@ class PDSparseTraining(LabelTraining):
 
     def assemble(self, snapshots: Sequence[tuple[np.ndarray, ...]]) -> Trained:
         (epochs, kept_epoch, dual), active_rows, *packed = snapshots[0]
-        model = _model(self._unpack(tuple(packed)))
+        weights = self._unpack(tuple(packed)).sorted_indices()
+        weights.eliminate_zeros()
+        model = _model(weights)
         extras = {
             "nonzero_weights": model.nonzeros,
             "epochs": int(epochs),
@@ -180,6 +182,4 @@ def _used(active: ActiveLabels) -> np.ndarray:
 
 
 def _model(weights: csr_matrix) -> SparseModel:
-    weights = weights.sorted_indices()
-    weights.eliminate_zeros()
     return SparseModel(weights, np.zeros(weights.shape[1], np.float32))

@@ -9,7 +9,7 @@ from netsim.options import Options
 ROWS_A_CLUSTER = 6000
 
 
-class Sizes(NamedTuple):
+class LearnerSizes(NamedTuple):
     learners: int
     neighbours: int
     dimensions: int
@@ -17,9 +17,9 @@ class Sizes(NamedTuple):
     voters: int
 
 
-ENSEMBLE = Sizes(learners=10, neighbours=15, dimensions=50, cut=0.7, voters=10)
+ENSEMBLE = LearnerSizes(learners=10, neighbours=15, dimensions=50, cut=0.7, voters=10)
 # Learners differ by their clusters. With one cluster, a single richer learner does better.
-ONE_CLUSTER = Sizes(learners=1, neighbours=250, dimensions=128, cut=0.01, voters=25)
+ONE_CLUSTER = LearnerSizes(learners=1, neighbours=250, dimensions=128, cut=0.01, voters=25)
 
 
 class SleecSettings(Options):
@@ -50,6 +50,6 @@ class SleecSettings(Options):
     """How many of the nearest training rows in each learner vote for their labels. If left out, 10, or 25 with one
     cluster."""
 
-    def sizes(self, clusters: int) -> Sizes:
-        given = self.model_dump(include=set(Sizes._fields), exclude_none=True)
+    def sizes(self, clusters: int) -> LearnerSizes:
+        given = self.model_dump(include=set(LearnerSizes._fields), exclude_none=True)
         return (ENSEMBLE if clusters > 1 else ONE_CLUSTER)._replace(**given)
