@@ -23,7 +23,7 @@ def usual_direction(metric: str) -> Direction:
     return "min" if FALLING_WORDS & set(metric.lower().split("_")) else "max"
 
 
-class Sizes(NamedTuple):
+class MessageSizes(NamedTuple):
     """What a plan knows of a model's messages."""
 
     parameters: int
@@ -113,6 +113,6 @@ class Algorithm(Choice):
         """What all nodes together send in one communication round. By default, one model along each edge."""
         return mixing.messages_per_round * model_bytes
 
-    def planned_bytes(self, mixing: Mixing, sizes: Sizes) -> float | None:
+    def planned_bytes(self, mixing: Mixing, sizes: MessageSizes) -> float | None:
         """`bytes_per_round` under the run's compression."""
         return self.bytes_per_round(mixing, sizes.sent(sizes.parameters))

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from algorithms.annotations import Tensor
 from algorithms.baselines.push_sum import Ledger, Pushing, push
 from algorithms.descent import Descent, State
 from algorithms.tasks import DifferentiableTask
 from netsim import Communicator
+
+DRAINED = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,16 @@ class Sgp(Pushing, Descent):
     async def step(self, comm: Communicator, task: DifferentiableTask, state: PushState, t: int) -> PushState:
         g, state = await self.gradient(comm, task, state, t)
         state = self.accumulate(state, g)
-        # u is w x, and takes the step that x would have taken.
-        u = self.descend(state, t).add(state.x, alpha=state.weight - 1)
-        u, w, ledger = await push(comm, u, state.weight, state.ledger, t)
+        u, w, ledger = await push(comm, self.descend_u(state, t), state.weight, state.ledger, t)
         return replace(state, x=u / w, weight=w, ledger=ledger)
+
+    def descend_u(self, state: PushState, t: int) -> Tensor:
+        """u is w x, and takes the step that x would have taken. So x moves 1 / w times as far."""
+        return self.descend(state, t).add(state.x, alpha=state.weight - 1)
+
+
+class DrainableSgp(Sgp):
+    """For faults under which a node may send and hear nothing until its w is nearly gone. Its x then steps by eta."""
+
+    def descend_u(self, state: PushState, t: int) -> Tensor:
+        return state.weight * self.descend(state, t) if state.weight < DRAINED else super().descend_u(state, t)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from netsim import InputError
 from netsim.faults import Faults
 from netsim.options import Choice
 from netsim.payloads import Array, Payload
-from netsim.units import BytesPerSecond
+from netsim.units import SIZE, Bytes, BytesPerSecond
 
 Code: TypeAlias = tuple[Any, ...]
 """The arrays that cross the network."""
@@ -55,10 +55,14 @@ class Compressor(Lossy):
     """Subclass it with `encode` and `decode`. Its typed fields are the keys of [compression]."""
 
     additive: ClassVar[bool] = False
+    costless_keys: ClassVar = {"memory_limit"}
 
     consensus_step: Share | None = None
     """In gossip, how far a node moves towards its neighbours' estimates. If left out, a step that is stable for the
     kind."""
+    memory_limit: Bytes = SIZE.parse("250 MB")
+    """On random matchings, a node keeps two estimates for each node that it has met. A new run is refused if it would
+    meet more than 32, and the estimates of one process would take more than this."""
 
     @abstractmethod
     def encode(self, values: Tensor, stream: SharedStream) -> Code:
@@ -75,6 +79,9 @@ class Compressor(Lossy):
     def for_sum_of(self, terms: int) -> "Compressor":
         """What encodes the terms of a sum."""
         return self
+
+    def acting_before(self, step: int) -> Self:
+        return self.model_copy(update={"memory_limit": Compressor.model_fields["memory_limit"].default})
 
     def check_use(self, method: str, collectives: Collection[Collective]) -> None:
         if "gossip" not in collectives and self.consensus_step != type(self).model_fields["consensus_step"].default:

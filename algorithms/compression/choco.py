@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+from algorithms.annotations import Mixing
 from algorithms.compression.arrays import beside, form_of, in_form, zeros
 from algorithms.compression.base import Code
 from algorithms.compression.coding import CodingView, coding_view
@@ -27,6 +28,17 @@ Flats: TypeAlias = list[Array]
 """A payload's arrays, flat, without the empty ones."""
 Sent: TypeAlias = list[tuple[list[int], Flats]]
 """The targets' estimates of this node. Those that got the same messages share one, as all do on a static graph."""
+
+
+def estimates_a_node(mixing: Mixing, rounds: int) -> float:
+    """On average, of one value, after so many rounds without faults."""
+    others = mixing.size - 1
+    if not others:
+        return 0
+    if not mixing.repeats:
+        return 2 * others * (1 - (1 - mixing.messages_per_round / mixing.size / others) ** rounds)
+    sources = (mixing.union.count_nonzero() - (mixing.union.diagonal() != 0).sum()) / mixing.size
+    return float(sources and sources + min(sources, mixing.period))
 
 
 async def gossip(view: CodingView, value: Payload, round: int) -> Payload:

@@ -20,7 +20,7 @@ from netsim.ring import ALL_REDUCE
 
 FIRST_SUM = "sum 1"
 """The label of a step's first."""
-Layout: TypeAlias = tuple[list[Form | None], bool]
+Forms: TypeAlias = tuple[list[Form | None], bool]
 """The form of each of a value's parts, or None for one that is sent as it is; and whether the value is a tuple."""
 
 
@@ -51,7 +51,7 @@ async def encode(view: CodingView, compressor: Compressor, value: Payload, label
 
 
 async def decode(
-    view: CodingView, compressor: Compressor, messages: Sequence[Code], layout: Layout, label: str, t: int
+    view: CodingView, compressor: Compressor, messages: Sequence[Code], layout: Forms, label: str, t: int
 ) -> Payload:
     """The sum of what these messages of step t hold, in their order."""
     forms, is_tuple = layout
@@ -81,7 +81,7 @@ def with_unsent(comm: Communicator, z: Array, tag: Tag | None = None) -> Array:
     return z - in_form(comm.memory.pop(key)[0], form_of(z)) if key in comm.memory else z
 
 
-def layout_of(value: Payload) -> Layout:
+def forms_of(value: Payload) -> Forms:
     return [form_of(part) if is_compressible(part) else None for part in parts_of(value)], isinstance(value, tuple)
 
 
@@ -99,7 +99,7 @@ async def all_reduce(view: CodingView, value: Payload, members: Sequence[int]) -
     else:
         _send_to_all(view, message, members, ALL_REDUCE)
         messages = await _receive_from_all(view, message, members, ALL_REDUCE)
-    return await decode(view, compressor, messages, layout_of(value), label, view.t)
+    return await decode(view, compressor, messages, forms_of(value), label, view.t)
 
 
 async def start_all_reduce(view: CodingView, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
@@ -113,14 +113,14 @@ async def start_all_reduce(view: CodingView, value: Payload, members: Sequence[i
     else:
         _send_to_all(view, message, members, channel)
     own = None if compressor.additive else message
-    return PendingCodes(own, tuple(members), layout_of(value), label, view.t, channel)
+    return PendingCodes(own, tuple(members), forms_of(value), label, view.t, channel)
 
 
 @dataclass(frozen=True)
 class PendingCodes(Pending):
     own: Code | None
     members: tuple[int, ...]
-    layout: Layout
+    layout: Forms
     label: str
     t: int
     channel: str

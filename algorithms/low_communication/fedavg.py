@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import model_validator
 
 from algorithms.annotations import Mixing, Tensor
-from algorithms.base import Sizes
+from algorithms.base import MessageSizes
 from algorithms.compression import sums
 from algorithms.compression.coding import CodingView
 from algorithms.descent import Rate, Share
@@ -88,7 +88,7 @@ class FedAvg(OuterDescent):
         """On average, as the server is among the clients in some rounds, and without a model's buffers."""
         return self._count(mixing.size) * (mixing.size - 1) / mixing.size * (2 * model_bytes + ROWS_BYTES)
 
-    def planned_bytes(self, mixing: Mixing, sizes: Sizes) -> float:
+    def planned_bytes(self, mixing: Mixing, sizes: MessageSizes) -> float:
         """The server's model goes out whole."""
         return (
             self.bytes_per_round(mixing, sizes.whole_bytes) + self.bytes_per_round(mixing, sizes.sent(sizes.parameters))
@@ -109,7 +109,7 @@ async def _unpack(comm: Communicator, state: OuterState, report: tuple[Any, ...]
     if not isinstance(comm, CodingView):
         return report
     end = len(report) - len(state.buffers)
-    change = await sums.decode(comm, comm.compressor, [report[1:end]], sums.layout_of(state.z), sums.FIRST_SUM, comm.t)
+    change = await sums.decode(comm, comm.compressor, [report[1:end]], sums.forms_of(state.z), sums.FIRST_SUM, comm.t)
     return report[0], state.z - change, *report[end:]
 
 

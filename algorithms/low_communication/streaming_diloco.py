@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from algorithms.annotations import Mixing
-from algorithms.base import Sizes
+from algorithms.base import MessageSizes
 from algorithms.compression.powersgd import OTHER_KINDS, PowerSgd
 from algorithms.compression.sums import with_unsent
 from algorithms.descent import Descent, Rate
@@ -79,7 +79,7 @@ class StreamingDiLoCo(DiLoCo):
                 f"beside the steps of {self.name}; use diloco, or {OTHER_KINDS}"
             )
 
-    def planned_bytes(self, mixing: Mixing, sizes: Sizes) -> float:
+    def planned_bytes(self, mixing: Mixing, sizes: MessageSizes) -> float:
         task = sizes.task()
         counts = (len(self._places(task, p)) for p in range(self.fragments))
         return self.bytes_per_round(mixing, sum(map(sizes.sent, counts)))

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from algorithms.base import Sizes
+from algorithms.base import MessageSizes
+from algorithms.combinations import Combination, combine
+from algorithms.compression import Compressor
+from algorithms.compression.choco import estimates_a_node
 from algorithms.compression.powersgd import PowerSgd
 from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
@@ -23,6 +26,8 @@ from runners.tasks.devices import DeviceRequest
 
 # A node holds at least its model, the copy that it sends and the copy that is observed.
 FEWEST_COPIES = 3
+# Those of 32 partners. Up to here a node keeps no more than on other dense graphs.
+MANY_ESTIMATES = 64
 BATCHING_NOTE = (
     "batch_nodes: in simulation, the model's last bits differ from those of a run without this key; "
     "under MPI each node computes alone, and the key changes nothing"
@@ -53,13 +58,15 @@ class Experiment:
         device: DeviceRequest,
         ranks: range | None = None,
         once_a_host: OnceAHost = operator.call,
+        resumes: bool = False,
     ) -> None:
         """`ranks` are the nodes in this process, unless it has all."""
         self.scenario = scenario
         self.mixing = scenario.topology.mixing(scenario.seed)
         check_fit(scenario, self.mixing)
+        *_, note, warning = self.combination
         self.task = scenario.definition(scenario.task_settings(device, ranks)._replace(once_a_host=once_a_host))
-        self.notes = self.mixing.notes + self.task.notes
+        self.notes = self.mixing.notes + self.task.notes + [note] * bool(note)
         self.notes += [BATCHING_NOTE] * scenario.batch_nodes
         self.magnifier = scenario.full_size.magnifier(self.task.model_bytes // self.task.itemsize)
         if self.magnifier is not None:
@@ -70,11 +77,17 @@ class Experiment:
         self.warnings = self.task.warnings + unheeded_options(scenario.algorithm)
         self.size_of = size_of if self.magnifier is None else self.magnifier.size_of
         self._trial = try_out(scenario.compression, self._parameters, f"f{self.task.itemsize}", self.task.device)
-        self.warnings += self._trial.warnings + self._needless_compression()
+        self.warnings += self._trial.warnings + self._needless_compression() + [warning] * bool(warning)
         if self.task.device == "cpu":
             nodes, size = len(self.task.settings.ranks), self.task.model_bytes
             what = f"{nodes:,} nodes with {size / 1e6:,.0f} MB each"
             require_memory(FEWEST_COPIES * nodes * size, what, "lower topology.nodes or the size of the model")
+        if isinstance(scenario.compression, Compressor) and "gossip" in scenario.algorithm.compresses:
+            self._check_estimates(scenario.compression, resumes)
+
+    @property
+    def combination(self) -> Combination:
+        return combine(self.scenario.algorithm, self.scenario.compression, self.scenario.faults, self.mixing)
 
     def hardware(self) -> Hardware:
         return Hardware.of(self.scenario, self.mixing)
@@ -94,7 +107,7 @@ class Experiment:
             # A ring of K sends 2 (K - 1) codes, and K (K - 1) go from all to all.
             return size * self.mixing.size / 2 if to_all else size
 
-        return algorithm.planned_bytes(self.mixing, Sizes(self._parameters, self._whole_bytes, sent, task))
+        return algorithm.planned_bytes(self.mixing, MessageSizes(self._parameters, self._whole_bytes, sent, task))
 
     def _needless_compression(self) -> list[str]:
         compression = self.scenario.compression
@@ -108,6 +121,25 @@ class Experiment:
         elif "all_reduce" in self.scenario.algorithm.compresses and not compression.additive:
             reason = "its codes do not add, so each goes to all nodes; compress harder, or use half or random-k"
         return [f"{short_name(compression.name)} sends {sent / whole:.3g} times the bytes of no compression: {reason}"]
+
+    def _check_estimates(self, compressor: Compressor, resumes: bool) -> None:
+        algorithm, mixing, model_bytes = self.scenario.algorithm, self.mixing, self.task.model_bytes
+        each = estimates_a_node(mixing, (self.scenario.steps or 0) // algorithm.get_period())
+        on_all_links = algorithm.bytes_per_round(mixing, model_bytes)
+        link_bytes = on_all_links / mixing.messages_per_round if on_all_links and each else model_bytes
+        size = len(self.task.settings.ranks) * each * link_bytes
+        what, mend = (
+            f"the {each:,.0f} estimates that each node keeps under [compression]",
+            "use a graph with fewer links",
+        )
+        if self.task.device == "cpu":
+            require_memory(size, what, mend)
+        if not (mixing.repeats or resumes) and each > MANY_ESTIMATES and size > compressor.memory_limit:
+            raise InputError(
+                f"compression.memory_limit: random matchings join ever new pairs, so {what} would take "
+                f"{size / 1e6:,.0f} MB, past the limit of {compressor.memory_limit / 1e6:,.0f} MB; "
+                'raise it, or set topology.kind = "base", which also has one partner a round'
+            )
 
     def _zeros(self, count: int) -> np.ndarray:
         return np.zeros(count, f"f{self.task.itemsize}")

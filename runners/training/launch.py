@@ -76,7 +76,7 @@ def _run(
         from runners.training.loop import train
         from runners.training.recorder import Recorder, spans_to_keep
 
-        experiment = Experiment(scenario, runtime.device, runtime.ranks, runtime.once_a_host)
+        experiment = Experiment(scenario, runtime.device, runtime.ranks, runtime.once_a_host, planned_steps is not None)
         setting = runtime.prepare(experiment)
         fingerprint = fingerprints.of(scenario)
         fingerprints.log.check_unchanged()

@@ -56,7 +56,7 @@ class Node:
         self.in_flight = InFlight()
         """What was on its way to it at the checkpoint from which it goes on."""
         self._scenario, self._definition = experiment.scenario, experiment.task
-        self._algorithm = experiment.scenario.algorithm
+        self._algorithm, compression, *_ = experiment.combination
         self._has_faults = bool(experiment.scenario.faults.asked())
         self.task = self._definition.share(rank)
         self.state = self._algorithm.init(self.task)
@@ -64,7 +64,7 @@ class Node:
         self._first_classes = set(record_classes_in(self.state))
         self._compression_memory: Any = None
         self._compression = None
-        if isinstance(compression := experiment.scenario.compression, Lossy):
+        if isinstance(compression, Lossy):
             sizes = self._definition.model_bytes, experiment.size_of
             self._compression = Setup(compression, self._algorithm.compresses, self.task, *sizes)
         # Counted on the model's device and read only when observed, so that a GPU is never waited for.
