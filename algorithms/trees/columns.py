@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_matrix
 
-from algorithms.multilabel.parts import allocating, inlined
+from algorithms.multilabel.parts import allocating, inlined, part
 
 LONG = np.uint32(24)  # columns of this length or more need no order
 
@@ -53,60 +53,67 @@ def dot(columns: Columns, column: int, vector: NDArray[np.float64]) -> float:
 @allocating
 def partition(columns: Columns, sides: NDArray[np.uint8], renumbered: NDArray[np.uint32]) -> tuple[Columns, Columns]:
     """The columns of the rows on side 0, and on side 1. No branch depends on a side, as none could be predicted."""
-    names, starts, rows, values = columns
-    lengths = np.empty((2, len(names)), np.uint32)
-    for column in range(len(names)):
-        length = 0
+    width, size = len(columns.names), len(columns.rows)
+    lengths, places = np.empty((2, width), np.uint32), np.empty((2, width), np.uint32)
+    names, starts = np.empty((2, width), np.uint32), np.empty((2, width + 1), np.uint32)
+    counts = np.zeros((2, LONG + 1), np.uint32)
+    measure(columns, sides, lengths, counts)
+    width_0 = lay_out(columns.names, lengths[0], counts[0], names[0], starts[0], places[0])
+    width_1 = lay_out(columns.names, lengths[1], counts[1], names[1], starts[1], places[1])
+    size_0, rows, values = np.uint64(starts[0, width_0]), np.empty(size, np.uint32), np.empty(size, np.float32)
+    for column in range(width):
+        to_0, to_1 = np.uint64(places[0, column]), places[1, column] + size_0
         for entry in entries(columns, column):
-            length += sides[rows[entry]]
-        lengths[0, column], lengths[1, column] = starts[column + 1] - starts[column] - length, length
-    order = longest_first(lengths)
-    names_0, starts_0, places_0 = lay_out(names, lengths[0], order[0])
-    names_1, starts_1, places_1 = lay_out(names, lengths[1], order[1])
-    size_0 = np.uint64(starts_0[-1])
-    new_rows, new_values = np.empty_like(rows), np.empty_like(values)
-    for column in range(len(names)):
-        to_0, to_1 = np.uint64(places_0[column]), places_1[column] + size_0
-        for entry in entries(columns, column):
-            side = np.uint64(sides[rows[entry]])
+            row, value = columns.rows[entry], columns.values[entry]
+            side = np.uint64(sides[row])
             to = to_0 + side * (to_1 - to_0)
-            new_rows[to], new_values[to] = renumbered[rows[entry]], values[entry]
+            rows[to], values[to] = renumbered[row], value
             to_0, to_1 = to_0 + np.uint64(1) - side, to_1 + side
     # The second child waits for its turn. As a view it would keep both alive, at each level of a lopsided tree.
     return (
-        Columns(names_0, starts_0, new_rows[:size_0], new_values[:size_0]),
-        Columns(names_1, starts_1, new_rows[size_0:].copy(), new_values[size_0:].copy()),
+        Columns(names[0, :width_0], starts[0], rows[:size_0], values[:size_0]),
+        Columns(
+            names[1, :width_1].copy(), starts[1, : width_1 + 1].copy(), rows[size_0:].copy(), values[size_0:].copy()
+        ),
     )
 
 
-@allocating
-def longest_first(lengths: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    """Each side's non-empty columns, by a counting sort."""
-    ends, order = np.zeros((2, LONG + 1), np.uint32), np.empty_like(lengths)
-    for column in range(lengths.shape[1]):
-        for side in range(2):
-            ends[side, min(lengths[side, column], LONG)] += 1
-    for side in range(2):
-        end = 0
-        for length in range(LONG, -1, -1):
-            ends[side, length], end = end, end + ends[side, length]
-    for column in range(lengths.shape[1]):
-        for side in range(2):
-            bucket = min(lengths[side, column], LONG)
-            order[side, ends[side, bucket]] = column
-            ends[side, bucket] += 1
-    return order[0, : ends[0, 1]], order[1, : ends[1, 1]]
+@part
+def measure(
+    columns: Columns, sides: NDArray[np.uint8], lengths: NDArray[np.uint32], counts: NDArray[np.uint32]
+) -> None:
+    """Each column's length on each side, and how many columns have each length."""
+    for column in range(len(columns.names)):
+        second = np.uint32(0)
+        for entry in entries(columns, column):
+            second += sides[columns.rows[entry]]
+        first = np.uint32(columns.starts[column + 1] - columns.starts[column] - second)
+        lengths[0, column], lengths[1, column] = first, second
+        counts[0, min(first, LONG)] += 1
+        counts[1, min(second, LONG)] += 1
 
 
-@allocating
+@part
 def lay_out(
-    names: NDArray[np.uint32], lengths: NDArray[np.uint32], order: NDArray[np.uint32]
-) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.uint32]]:
-    """The names and starts of the columns in this order, and the same starts by their old places."""
-    new_names, starts, places = np.empty_like(order), np.zeros(len(order) + 1, np.uint32), np.empty_like(names)
+    old_names: NDArray[np.uint32],
+    lengths: NDArray[np.uint32],
+    counts: NDArray[np.uint32],
+    names: NDArray[np.uint32],
+    starts: NDArray[np.uint32],
+    places: NDArray[np.uint32],
+) -> int:
+    """Orders one side's columns, the longest first, and gives each old one its new start. Counts those not empty."""
     end = 0
-    for at in range(len(order)):
-        new_names[at], places[order[at]] = names[order[at]], end
-        end += lengths[order[at]]
+    for length in range(LONG, -1, -1):
+        counts[length], end = end, end + counts[length]
+    for column in range(len(lengths)):
+        bucket = min(lengths[column], LONG)
+        names[counts[bucket]] = column
+        counts[bucket] += 1
+    starts[0] = end = 0
+    for at in range(counts[1]):
+        old = names[at]
+        names[at], places[old] = old_names[old], end
+        end += lengths[old]
         starts[at + 1] = end
-    return new_names, starts, places
+    return int(counts[1])

@@ -71,19 +71,19 @@ def fit_separator(
         work += EVALUATED_ROW * size * trials
         if trials > HALVINGS:
             break
-    round_weights(features, fit)
+    round_weights(features, fit, candidates)
     return fit, work
 
 
 @part
-def round_weights(features: Columns, fit: Fit) -> None:
+def round_weights(features: Columns, fit: Fit, candidates: NDArray[np.uint32]) -> None:
     """As the model stores them, and the scores anew: many are exactly 0, where a trace of rounding would decide."""
     fit.scores.fill(0)
-    for column in range(len(features.names)):
-        fit.weights[column] = np.float32(fit.weights[column])
-        if fit.weights[column] != 0:
+    for column in candidates:
+        weight = fit.weights[column] = np.float64(np.float32(fit.weights[column]))
+        if weight != 0:
             for entry in entries(features, column):
-                fit.scores[features.rows[entry]] += fit.weights[column] * features.values[entry]
+                fit.scores[features.rows[entry]] += weight * features.values[entry]
 
 
 @part
