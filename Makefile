@@ -56,5 +56,6 @@ bench: install .venv/peers/tried
 	.venv/bin/mpirun -n 2 .venv/bin/python benchmarks/mpi_gossip.py
 	.venv/bin/python benchmarks/ppdsparse_peers.py
 	.venv/bin/python benchmarks/pdsparse_sleec.py
+	.venv/bin/python benchmarks/extreme_classification.py forest
 	.venv/bin/python benchmarks/start_up.py
 	.venv/bin/python benchmarks/gpu.py

@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": "check a simulated run against a real one",
     "sweep": "simulate every combination of some settings",
     "plot": "draw figures, tables and a report from runs or a sweep",
+    "table": "compare six methods for very many labels on one data set",
     "topology": "describe a graph, or rank the graphs for a network",
     "check": "try whether an algorithm keeps the contract",
     "predict": "score a file with a finished run's model",

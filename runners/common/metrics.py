@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from algorithms.base import Direction
-from runners.common.formatting import display_unit, format_bytes
+from runners.common.formatting import display_unit, format_bytes, format_seconds
 
 
 class Metric(NamedTuple):
@@ -32,6 +32,8 @@ class Metric(NamedTuple):
     def format(self, value: float | None) -> str:
         if value is None:
             return "undefined"
+        if self.unit == "s":
+            return format_seconds(value)
         if self.unit:
             return format_bytes(value) if self.unit == "bytes" else f"{value * 1e3:.3g} m{self.unit}"
         if isinstance(value, int):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from netsim.backends.simulated.player import Player
-from netsim.errors import DeadlockError, InputError
+from netsim.errors import DeadlockError, InputError, MemoryLimitError
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.topologies.mixing import Mixing
@@ -33,6 +33,10 @@ from runners.training.node import Node
 from runners.training.recorder import summarise_account
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
+
+
+class OutOfMemory(str):
+    """What went wrong, if a run was refused for its size or an allocation failed."""
 
 
 def check_points(sweep: Sweep, device: str) -> tuple[dict[str, Fingerprints], bool]:
@@ -170,6 +174,9 @@ def _attempt(path: Path, action: Callable[[], None]) -> str | None:
     ):
         try:
             action()
+        except (MemoryLimitError, MemoryError) as error:
+            log.write(f"error: {(message := str(error) or 'out of memory')}\n")
+            return OutOfMemory(message)
         except (InputError, DeadlockError) as error:
             message = str(error)
             if isinstance(error, ChangedError):

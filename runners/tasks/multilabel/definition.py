@@ -54,11 +54,14 @@ class Multilabel(TaskDefinition):
         nonzero_weights=Metric("non-zero weights", "min"),
         model_bytes=Metric("model size", "min", unit="bytes"),
         prediction_s_per_row=Metric("prediction time", "min", unit="s a row"),
+        prediction_cpu_s_per_row=Metric("prediction CPU time", "min", unit="s a row"),
+        training_cpu_s=Metric("training CPU time", "min", unit="s"),
     )
     many_labels_a_row = True
     predicts_with: ClassVar = {"algorithm"}
     # Nodes hold no copy of a shared model, and its size is known only at the end.
     model_bytes = 0
+    _cpu_at_start = 0.0
     algorithm: MultilabelMethod
     _training: LabelTraining
 
@@ -95,6 +98,7 @@ class Multilabel(TaskDefinition):
         return metric in RANKING_METRICS or super().is_of_test_data(metric)
 
     def share(self, rank: int) -> Task:
+        self._cpu_at_start = self._cpu_at_start or time.process_time()
         return self._training.task(rank)
 
     def snapshot(self, share: Task, state: Any) -> tuple[Array, ...]:
@@ -105,7 +109,8 @@ class Multilabel(TaskDefinition):
 
     def evaluate(self, snapshots: Sequence[tuple[Array, ...]]) -> Evaluation:
         trained = self._training.assemble(snapshots)
-        arrays, (top, seconds_a_row) = trained.model.to_arrays(), self._rank_test_rows(trained.model)
+        training_cpu_s = time.process_time() - self._cpu_at_start
+        arrays, (top, times) = trained.model.to_arrays(), self._rank_test_rows(trained.model)
         metrics = ranking_metrics(top, self._test.labels, self._preprocessing.multiclass, self._propensities)
         if self._validation:
             top, _ = trained.model.top_k(self._validation.features, max(RANKS))
@@ -116,7 +121,7 @@ class Multilabel(TaskDefinition):
             {"test_accuracy" if name == "accuracy" else name: value for name, value in metrics.items()},
             arrays | {"idf": self._idf},
             lambda: {PREPROCESSING: seal(self._preprocessing.model_dump()), LABELS: self._labels_csv(trained)},
-            trained.extras | size | {"prediction_s_per_row": seconds_a_row},
+            trained.extras | size | times | {"training_cpu_s": training_cpu_s},
             trained.warnings,
         )
 
@@ -166,12 +171,13 @@ class Multilabel(TaskDefinition):
     def figures(cls, run: RunFolder, summary: dict[str, Any]) -> list[TaskFigure]:
         return label_figures(run, summary, cls.metrics)
 
-    def _rank_test_rows(self, model: LabelModel) -> tuple[np.ndarray, float]:
+    def _rank_test_rows(self, model: LabelModel) -> tuple[np.ndarray, dict[str, float]]:
         # The first call loads the compiled kernel, which is no part of predicting.
         model.top_k(self._test.features[:1], 1)
-        started = time.perf_counter()
+        clocks = {"prediction_s_per_row": time.perf_counter, "prediction_cpu_s_per_row": time.process_time}
+        started = {name: clock() for name, clock in clocks.items()}
         top, _ = model.top_k(self._test.features, max(RANKS))
-        return top, (time.perf_counter() - started) / len(top)
+        return top, {name: (clock() - started[name]) / len(top) for name, clock in clocks.items()}
 
     def _labels_csv(self, trained: Trained) -> str:
         columns = {"label": self._preprocessing.layout.label_names, "positives": self._positives, **trained.by_label}

@@ -1,0 +1,59 @@
+"""The table of PPDSparse's poster: a column for each method, and a row for each cost and score."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from runners.studies.outcomes import RunOutcome
+from runners.studies.tables import ResultsTable
+
+METHODS = {
+    "fastxml": "FastXML",
+    "pfastrexml": "PfastreXML",
+    "sleec": "SLEEC",
+    "pd-sparse": "PD-Sparse",
+    "dismec": "DiSMEC",
+    "ppdsparse": "PPDSparse",
+}
+"""In the poster's order, with its names."""
+REFUSED = "MLE"
+
+
+class DataSummary(NamedTuple):
+    name: str
+    training_rows: int
+    test_rows: int
+    features: int
+    labels: int
+    multiclass: bool
+
+
+def poster_table(
+    data: DataSummary, nodes: int, outcomes: Mapping[str, RunOutcome], refused: Collection[str]
+) -> ResultsTable:
+    """The `refused` methods are those that failed for want of memory."""
+    scores = {"Accuracy": "test_accuracy"} if data.multiclass else {f"P@{k}": f"p_at_{k}" for k in (1, 3, 5)}
+    lines: dict[str, tuple[str, Callable[[float], str]]] = {
+        "Training (CPU s)": ("training_cpu_s", _three_digits),
+        f"Simulated on {nodes:,} node{'s' * (nodes > 1)} (s)": ("time_s", _three_digits),
+        **{f"{label} (%)": (name, lambda share: f"{100 * share:.2f}") for label, name in scores.items()},
+        "Model size (MB)": ("model_bytes", lambda size: _three_digits(size / 1e6)),
+        "Prediction (CPU ms a row)": ("prediction_cpu_s_per_row", lambda seconds: _three_digits(seconds * 1e3)),
+    }
+
+    def cell(method: str, number: str, write: Callable[[float], str]) -> str:
+        if (outcome := outcomes[method]).status != "finished":
+            return REFUSED if method in refused else outcome.status
+        return "undefined" if (value := outcome.numbers.get(number)) is None else write(value)
+
+    rows = [[label, *(cell(method, *line) for method in METHODS)] for label, line in lines.items()]
+    caption = (
+        f"{data.training_rows:,} training rows, {data.test_rows:,} test rows, {data.features:,} features and "
+        f"{data.labels:,} {'classes' if data.multiclass else 'labels'}."
+    )
+    notes = [f"{REFUSED}: memory limit exceeded."] * bool(refused)
+    return ResultsTable([data.name, *METHODS.values()], rows, 1, caption, notes)
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value or 1)))}f}"
