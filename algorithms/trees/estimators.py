@@ -44,7 +44,7 @@ class PfastreXMLClassifier(ForestClassifier):
 
     propensity: tuple[float, ...] = tuple(DEFAULTS.propensity)
     alpha: float = DEFAULTS.alpha
-    gamma: float = DEFAULTS.gamma
+    gamma: float | None = DEFAULTS.gamma
 
     _method = PfastreXML
 

@@ -21,5 +21,10 @@ class PfastreXMLSettings(FastXMLSettings):
     """The constants A and B of the labels' weights in training. `data.propensity` sets those of PSP@k."""
     alpha: float = Field(0.8, gt=0, le=1)
     """The trees' share in the logarithm of a score. At 1 nothing is reranked."""
-    gamma: float = Field(30.0, gt=0, le=100)
-    """How fast a label's score falls with the distance from its mean row."""
+    gamma: float | None = Field(None, gt=0, le=100)
+    """How fast a label's score falls with the distance from its mean row. If left out, 30, or 90 over the labels of
+    an average row where that is less."""
+
+    def gamma_for(self, labels_a_row: float) -> float:
+        """The more labels share a row, the less it resembles the mean row of any one."""
+        return self.gamma or 90 / max(labels_a_row, 3)

@@ -123,4 +123,5 @@ class PfastreXMLTrees(FastXMLTrees):
     def assemble(self, results: list[Result]) -> Trained:
         forest, (_, counts, labels, values) = self.forest(results[:-1]), results[-1]
         means = csr_matrix((values, labels, np.append(0, counts.cumsum(dtype=np.int64))), forest.shape)
-        return Trained(RerankedForest(forest, means, self.settings.alpha, self.settings.gamma), {}, {}, [])
+        gamma = self.settings.gamma_for(self.labels.nnz / self.labels.shape[0])
+        return Trained(RerankedForest(forest, means, self.settings.alpha, gamma), {}, {}, [])

@@ -145,6 +145,11 @@ def test_the_best_labels_are_reranked_by_their_mean_rows(data, monkeypatch):
     assert np.array_equal(model.top_k(3 * new, 5)[0], np.argsort(-scores, axis=1, kind="stable")[:, :5])
 
 
+@pytest.mark.parametrize(("labels", "given", "gamma"), [(2, None, 30), (18, None, 5), (18, 30.0, 30)])
+def test_the_default_gamma_falls_where_rows_have_many_labels(labels, given, gamma):
+    assert PfastreXML(trees=1, gamma=given).train_alone(np.eye(4), np.ones((4, labels)), seed=0).model.gamma == gamma
+
+
 @pytest.mark.parametrize("method", [FastXML, PfastreXML])
 @pytest.mark.parametrize(
     ("features", "labels"),
