@@ -32,9 +32,11 @@ def with_links(file: GraphFile, keys: LinkKeys) -> nx.Graph:
 
     It is directed only if a link differs by direction, and then has each edge both ways.
     """
-    links = _fastest_each_way(file, keys)
+    values = (value for edge in file.edges for value in edge.attributes.values())
+    quantities = Quantities(values, keys.decimal, file.has_semicolons)
+    links = _fastest_each_way(file, keys, quantities)
     uneven = [(a, b) for (a, b), link in links.items() if a < b and links.get((b, a), link) != link]
-    directed, notes = keys.directed, []
+    directed, notes = keys.directed, [f"{quantities.doubt}. It is read as a point"] * bool(quantities.doubt)
     if directed is None:
         # An edge list does not say. One that has all its edges both ways lists directions, not parallel links.
         directed = all((b, a) in links for a, b in links) if file.directed is None else file.directed
@@ -56,10 +58,8 @@ def with_links(file: GraphFile, keys: LinkKeys) -> nx.Graph:
     return graph
 
 
-def _fastest_each_way(file: GraphFile, keys: LinkKeys) -> dict[Pair, Link]:
+def _fastest_each_way(file: GraphFile, keys: LinkKeys, quantities: Quantities) -> dict[Pair, Link]:
     """A message travels on one link, so of parallel ones the fastest counts."""
-    values = (value for edge in file.edges for value in edge.attributes.values())
-    quantities = Quantities(values, keys.decimal, file.has_semicolons)
     links: dict[Any, Link] = {}
     for edge in file.edges:
         link = _read_link(edge, quantities, keys, file)

@@ -29,6 +29,7 @@ from netsim.limits import MAX_DENSE_NODES, MAX_EDGES
 LINES_SAMPLED = 1000
 GAPS = *MISSING, "x", "?", "--", "\N{EN DASH}", "\N{EM DASH}", "inf"
 MEASURING = ROUND_TRIP, ONE_WAY, TYPICAL
+LETTERS = re.compile(r"[A-Za-z]{3,}")
 PLACE = re.compile(r"\b(region|zone|site|city|host|name)\b| ")
 
 
@@ -74,9 +75,12 @@ class Measurements:
         if re.fullmatch(r"0+([.,]0*)?( ?[a-zA-Z/]+)?", text):
             return None
         try:
-            return self.factor * self.quantities.parse(text, self.measure, self.unit)
+            value = self.factor * self.quantities.parse(text, self.measure, self.unit)
+            if self.quantities.doubt:
+                raise ValueError(self.quantities.doubt)
         except ValueError as error:
             raise InputError(f"{self.path}, line {line}, from {source} to {target}: {error}") from None
+        return value
 
 
 class PairTable:
@@ -109,20 +113,25 @@ class PairTable:
         rows = split_lines(path, {number: line for number, line in lines.items() if number > top.number}, trim=False)
         if not rows:
             raise InputError(f"{path} has a header but no rows; is the file whole?")
-        found = (self._read_square if is_square else self._read_long)(path, top, rows, wanted)
+        if is_square:
+            found = self._read_square(path, top, rows, wanted, _hints_at_round_trips(path, text))
+        else:
+            found = self._read_long(path, top, rows, wanted)
         cells = (cell for measurements in found for _, cell in measurements.cells.values())
         quantities = Quantities(cells, self._keys.decimal, has_semicolons=";" in lines[top.number])
         for measurements in found:
             measurements.quantities = quantities
             self.measures[measurements.measure] = measurements
 
-    def _read_square(self, path: Path, top: Line, rows: list[Line], wanted: list[Measure]) -> list[Measurements]:
+    def _read_square(
+        self, path: Path, top: Line, rows: list[Line], wanted: list[Measure], may_be_pings: bool
+    ) -> list[Measurements]:
         corner, names = _corner_and_names(top, rows)
         measure = measure_in(corner) or wanted[0]
         if measure not in wanted:
             raise InputError(f"{path}, line {top.number}: its corner, {corner!r}, says that it holds no {wanted[0]}")
         targets = [self._region(path, top, name) for name in names]
-        measurements = self._open(path, measure, corner)
+        measurements = self._open(path, measure, corner, one_way_unless_told=not may_be_pings)
         for row in rows:
             source = self._region(path, row, row.cells[0])
             # A lower triangle's rows end at the diagonal, or just before it.
@@ -146,17 +155,18 @@ class PairTable:
                     measurements.enter(source, target, row.number, row.cells[column])
         return list(found.values())
 
-    def _open(self, path: Path, measure: Measure, heading: str) -> Measurements:
+    def _open(self, path: Path, measure: Measure, heading: str, one_way_unless_told: bool = False) -> Measurements:
         unit = _agreed(path, heading, f"{measure}_unit", unit_in(heading, measure), self._key(measure, "unit"))
         if measure == "bandwidth":
             return Measurements(path, measure, heading, unit)
         words = words_in(heading)
         named = "round-trip" if ROUND_TRIP.search(words) else "one-way" if ONE_WAY.search(words) else None
         if (times := _agreed(path, heading, "times", named, self._keys.times)) is None:
-            raise InputError(
-                f"{path} does not say whether its times{f' ({heading})' if heading else ''} are round trips, as ping's "
-                'are, or one way; set network.times to "round-trip" or "one-way"'
-            )
+            doubt = f"does not say whether its times{f' ({heading})' * bool(heading)} are round trips, as ping's are"
+            mend = 'set network.times to "round-trip" or "one-way"'
+            if not one_way_unless_told:
+                raise InputError(f"{path}: its header {doubt}, or one way; {mend}")
+            self.notes.append(f"{path.name} {doubt}. They are read as one way, which would double those; {mend}")
         return Measurements(path, measure, heading, unit, factor=0.5 if times == "round-trip" else 1.0)
 
     def _key(self, measure: Measure, what: str) -> str | None:
@@ -190,6 +200,11 @@ def holds_pairs(path: Path, keys: TableKeys, encoding: str | None, notes: list[s
     if times:
         notes.append(f"{path.name} is read as a backbone's one-way latencies; for measured pairs, set network.times")
     return False
+
+
+def _hints_at_round_trips(path: Path, text: str) -> bool:
+    """In its name, a title or a comment."""
+    return ROUND_TRIP.search(words_in(" ".join([path.stem, *LETTERS.findall(text)]))) is not None
 
 
 def _find_header(path: Path, text: str, given_columns: Iterable[str | None]) -> tuple[Line, bool] | None:

@@ -16,11 +16,12 @@ EXAMPLES = {"latency": ("ms", "latency_ms"), "bandwidth": ("Mbit/s", "bandwidth_
 class Quantities:
     """1.000 and 1,000 may each be one or a thousand. `decimal` decides, or else those `values` that show their mark.
 
-    If none does, a point is a decimal one, except between semicolons, which go with decimal commas.
+    If none does, a point is a decimal one. Semicolons go with decimal commas, so between them that leaves a `doubt`.
     """
 
     def __init__(self, values: Iterable[object], decimal: str | None, has_semicolons: bool) -> None:
         self._values, self._decimal, self._has_semicolons = values, decimal, has_semicolons
+        self.doubt: str | None = None
 
     def parse(self, value: object, measure: Measure, unit: str | None) -> float:
         """`unit` is for a bare number. Raises ValueError."""
@@ -46,12 +47,15 @@ class Quantities:
             return distinct.pop()
         if len(self._marks_shown) == 1:
             return readings[min(self._marks_shown)]
-        if "." in text and not (self._marks_shown or self._has_semicolons):
-            return readings["."]
-        raise ValueError(
+        doubt = (
             f"{text[:40]!r} leaves the decimal mark in doubt: it is {readings['.'][:40]} if that is a point, and "
             f'{readings[","][:40]} if it is a comma; set network.decimal to "." or ","'
         )
+        if "." not in text or self._marks_shown:
+            raise ValueError(doubt)
+        if self._has_semicolons:
+            self.doubt = self.doubt or doubt
+        return readings["."]
 
     @cached_property
     def _marks_shown(self) -> set[str]:

@@ -103,6 +103,12 @@ def test_a_files_numbers_have_one_decimal_mark(file, time, row, keys, latency_ms
     assert seconds_to_send([(0, 1)], 2, fabric=path, **keys) == pytest.approx(latency_ms / 1000 + 8 / megabits)
 
 
+def test_a_lone_point_between_semicolons_is_a_decimal_one_with_a_note(file):
+    graph = network(file("source;target;latency_ms\n0;1;1.250\n"))
+    assert graph.edges[0, 1]["latency"] == 0.00125
+    assert any("1.250 if that is a point, and 1250 if" in note for note in graph.graph["notes"])
+
+
 @pytest.mark.parametrize(
     "heading",
     ["BANDWIDTH_MBPS", "Bandwidth (Mbit/s)", "bandwidth_mbit_per_s", "bandwidth [Mb/s]", "bandwidth_avg_mbps"],

@@ -78,6 +78,15 @@ def test_a_lower_triangle_is_enough_and_the_scenario_gives_the_rates(file):
     assert set(links(graph, "bandwidth").values()) == {1e6}
 
 
+def test_a_square_table_of_plain_latencies_is_one_way_and_says_so(file):
+    text = ",a,b,c\na,0,5 ms,7 ms\nb,6 ms,0,9 ms\nc,7 ms,9 ms,0\n"
+    graph = network(file(text))
+    assert [graph.edges[pair]["latency"] for pair in ((0, 1), (1, 0), (1, 2))] == [0.005, 0.006, 0.009]
+    assert any("read as one way" in note and "network.times" in note for note in graph.graph["notes"])
+    with pytest.raises(InputError, match=r"network\.times"):
+        network(file(text, "aws_rtt.csv"))
+
+
 def test_nodes_in_one_region_take_its_diagonal_or_else_the_scenarios_link(file):
     keys = {"fabric": file(LONG + "b,b,2,800\n"), "sites": ["b", "a"], "latency": "3 ms", "bandwidth": "40 Mbit/s"}
     assert seconds_to_send([(0, 2)], 4, **keys) == pytest.approx(0.001 + 0.01)
@@ -89,7 +98,8 @@ def test_nodes_in_one_region_take_its_diagonal_or_else_the_scenarios_link(file):
     ("text", "keys", "message"),
     [
         (LONG.replace("rtt", "delay"), {}, r"round trips.*network\.times"),
-        (SQUARE.removeprefix("rtt_ms"), {"latency_unit": "ms"}, r"network\.times"),
+        ("# by ping\n" + SQUARE.removeprefix("rtt_ms"), {"latency_unit": "ms"}, r"network\.times"),
+        ("Round-trip times\n" + SQUARE.replace("rtt", "latency"), {}, r"network\.times"),
         (LONG, {"times": "one-way"}, "but .* says 'rtt_ms'"),
         (LONG.replace("_ms", ""), {}, r"line 2, from a to b: the latency '10' has no unit.*latency_unit"),
         (LONG.replace("mbit_per_s", "mb/s"), {}, "bandwidth_unit"),
