@@ -33,6 +33,8 @@ ROW_START = re.compile(r"([-+.\w]+(,\s*[-+.\w]+)*\s+)?(qid:\S+\s+)?[0-9]+:[-+.\w
 WHOLE_ROW = re.compile(r"([-+.,\d]++(\s++|$))*+(\d++:\S*+\s*+)*+")
 TIME_OF_DAY = re.compile(r"[012]?\d:[0-5]\d(?![\d.])")
 NOT_A_DATE = re.compile(r"(?![0-9]+-[0-9])")
+BEFORE_PAIRS = re.compile(r"^[^:#\n]*", re.MULTILINE)
+FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?![0-9eE])")
 ROW_SHAPE = "a row is numeric labels, then index:value pairs, like '3,17 0:1 42:0.5'"
 
 MAX_DENSE_COLUMNS = 2_000
@@ -63,7 +65,7 @@ def read_sparse_text(path: Path, like: SparseLayout | None = None, encoding: str
     texts = read_chunks(path, encoding)
     header, line, first = split_header(path, next(texts, ""))
     chunks: list[Chunk] = []
-    held = 0
+    held, spellings = 0, set[str]()
     for lines in filter(None, itertools.chain([first], texts)):
         count = lines.count("\n")
         # Joining the chunks will copy them, and parsing this one takes room for a while.
@@ -71,9 +73,20 @@ def read_sparse_text(path: Path, like: SparseLayout | None = None, encoding: str
         require_memory(needed, f"{path}, line {line + count}: the rows up to here", "use a sample of them")
         chunks.append(parse_chunk(path, lines, line, header))
         line, held = line + count, held + chunks[-1].nbytes
+        if like is None and (chunks[-1].labels % 1).any():
+            spellings.update(FRACTION.findall(" ".join(BEFORE_PAIRS.findall(lines))))
     if not any(len(chunk.lines) for chunk in chunks):
         raise InputError(f"{path}, line {line}: the file ends without a row; is it the right file, and whole?")
-    return join_chunks(path, chunks, header, like)
+    return join_chunks(path, chunks, header, like)._replace(notes=describe_merged_labels(spellings))
+
+
+def describe_merged_labels(spellings: set[str]) -> tuple[str, ...]:
+    """1.1 and 1.10 are one number, but may be meant as two sections or versions."""
+    first: dict[float, str] = {}
+    for text in sorted(spellings):
+        if (other := first.setdefault(float(text), text)) != text:
+            return (f"labels are numbers, so {other!r} and {text!r} are one class; renumber one to tell them apart",)
+    return ()
 
 
 def looks_like_sparse_text(path: Path) -> bool:
@@ -213,9 +226,9 @@ def pick_rows(
 
 def read_libsvm(path: Path, options: ReadOptions) -> Source:
     """For classification, with one label a row. A narrow file becomes a table; a wide one stays sparse."""
-    features, labels, found, *_ = read_sparse_text(path, encoding=options.encoding)
+    features, labels, found, _, on_labels = read_sparse_text(path, encoding=options.encoding)
     rows, columns = features.shape
-    notes = []
+    notes = [] if options.like or options.numeric_label else list(on_labels)
     if options.like is None:
         dense = columns <= MAX_DENSE_COLUMNS and rows * columns <= MAX_DENSE_CELLS
         layout = LibsvmLayout(columns=columns, dense=dense)

@@ -210,3 +210,8 @@ def test_test_rows_without_labels_stop_a_run_before_it_trains(tmp_path):
         sparse.save_npz(tmp_path / f"{name}.npz", sparse.csr_matrix(matrix))
     with pytest.raises(InputError, match=r"test\.npz: no test row has a label"):
         load_dataset(MultilabelData(path=tmp_path / "X.npz", test_path=tmp_path / "test.npz"), seed=0)
+
+
+def test_labels_that_are_one_number_in_two_spellings_get_a_note(write):
+    assert "'1.1' and '1.10' are one class" in read_sparse(write("1.1 0:1\n2,1.10 1:1\n")).notes[0]
+    assert not read_sparse(write("1.1 0:1.10 # 1.100\n1.2 1:1.1\n")).notes
