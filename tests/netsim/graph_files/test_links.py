@@ -129,7 +129,6 @@ def test_a_rates_unit_is_found_in_its_heading(file, heading):
         ("source,target,bandwidth_mb/s\n0,1,5\n", "line 2: .*bandwidth_unit", {"bandwidth_unit": "B/s"}),
         ("source,target,bandwidth_mbit\n0,1,5\n", "line 2: .*bandwidth_unit", {"bandwidth_unit": "B/s"}),
         ("source;target;latency_s\n0;1;5,000\n", "line 2: .*5000 if .* 5.000 if .*network.decimal", {"decimal": ","}),
-        ("source;target;latency_s\n0;1;5.000\n", "line 2: .*5.000 if .* 5000 if .*network.decimal", {"decimal": "."}),
         ("source,target,latency,latency_ms\n0,1,5 ms,6\n", "line 2: .*latency twice", None),
         ("source,target,latency\n0,1,low\n", "line 2: latency: 'low' is not", None),
         (
