@@ -71,7 +71,7 @@ def run(
     _check_choice("backend", backend, ("sim", "mpi"))
     _check_choice("device", device, get_args(DeviceKind))
     path, folder = find_scenario(os.fspath(scenario)), None if out is None else Path(out)
-    translator = Translator((folder or RESULTS) / "inputs")
+    translator = Translator((folder or RESULTS) / "inputs", resume)
     overrides = translator.overrides(settings)
     request = RunRequest(path, overrides, folder, overwrite, resume, trace=trace, inputs=translator.files)
     with _code_of(path, [".".join(override.key) for override in overrides]):
@@ -110,7 +110,7 @@ def sweep(
 
     _check_choice("device", device, get_args(DeviceKind))
     folder = None if out is None else Path(out)
-    translator = Translator((folder or RESULTS) / "inputs")
+    translator = Translator((folder or RESULTS) / "inputs", resume)
     overrides = translator.overrides(settings)
     for name, lists in ("sweep", over), ("tune", tune):
         for key, values in (lists or {}).items():

@@ -38,8 +38,8 @@ FUNCTION_KEYS = {"loss": "loss_function", "collate_fn": "collate_fn"}
 class Translator:
     """Turns keyword arguments into a scenario's overrides. `files` then holds what those name, yet to be written."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: Path, resuming: bool = False) -> None:
+        self._folder, self._resuming = folder.resolve(), resuming
         self.files: dict[Path, bytes] = {}
         self._takes_datasets = False
 
@@ -144,7 +144,13 @@ class Translator:
                 names.append(LABEL_APART)
             # A float32's own shortest spelling would be read as another number.
             table = table.astype({place: float for place, kind in table.dtypes.items() if kind.kind == "f"})
-            path = self._keep("table", ".csv", table.to_csv(index=False, header=names).encode())
+            contents = table.to_csv(index=False, header=names).encode()
+            named_after = contents + repr(names).encode()
+            is_new = self._resuming and labels is None and not self._path("table", ".csv", named_after).exists()
+            # A run of the first release goes on from the file that was written for it.
+            if is_new and (earlier := self._path("table", ".csv", frame.to_csv(index=False).encode())).exists():
+                return earlier
+            path = self._keep("table", ".csv", contents, named_after)
         self.files[column_names_file(path)] = json.dumps(names).encode()
         return path
 
@@ -163,9 +169,11 @@ class Translator:
         return paths[0]
 
     def _keep(self, stem: str, suffix: str, contents: bytes, named_after: bytes | None = None) -> Path:
-        path = self._folder / f"{stem}-{hashlib.sha256(named_after or contents).hexdigest()[:12]}{suffix}"
-        self.files[path] = contents
+        self.files[path := self._path(stem, suffix, named_after or contents)] = contents
         return path
+
+    def _path(self, stem: str, suffix: str, named_after: bytes) -> Path:
+        return self._folder / f"{stem}-{hashlib.sha256(named_after).hexdigest()[:12]}{suffix}"
 
 
 def _table_for(name: str, thing: Any) -> dict[str, Any]:

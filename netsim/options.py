@@ -34,6 +34,8 @@ class Options(BaseModel):
     """Overriding one of these keys drops the file's values for the keys that it replaces."""
     costless_keys: ClassVar[set[str]] = set()
     """The keys, besides those of its bases, that leave the cost of a step as it is. Any other may change it."""
+    as_before: ClassVar[dict[str, object]] = {}
+    """Where a later key's default corrects a result: the value under which an earlier run goes on as it began."""
 
     # Type checkers keep the signature that the fields give.
     if not TYPE_CHECKING:

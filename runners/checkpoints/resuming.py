@@ -119,13 +119,15 @@ class EarlierRun:
         extension = self.folder.path / EXTENSION / SCENARIO
         return extension if extension.exists() and given.resolve() == (self.folder.path / SCENARIO).resolve() else given
 
-    def check_reads(self, scenario: Scenario, fingerprints: Fingerprints) -> list[str]:
+    def check_reads(self, scenario: Scenario, fingerprints: Fingerprints, has_work: bool) -> list[str]:
         """Once the data are loaded, refuses a run that has read anything else. Returns warnings."""
         if self.fingerprint is None:
             return []
         changed, doubts = fingerprints.compare(self.fingerprint, scenario, self._step)
         if changed:
             raise ChangedError(self.folder.path, changed)
+        if has_work and self.checkpoint is not None and (why := fingerprints.misread_in(self.fingerprint)):
+            raise InputError(f"{self.folder.path} would go on with other inputs: {why[0]}; {START_AGAIN}")
         if self.checkpoint is None and not (self.folder.path / SUMMARY).exists():
             return []
         fingerprints.go_on_from(self.fingerprint)

@@ -40,6 +40,8 @@ class FileLog:
         """The digests of what the user's code has opened, but for what it also writes."""
         self.passed_over: Path | None = None
         """The first that the user's code opened past the limits."""
+        self.corrected: str | None = None
+        """How the first release read those data otherwise, as a clause on that release."""
         outer = next(iter(_watching.get()), None)
         # A log that begins within another knows each file as that one met it.
         self._stamps: dict[Path, tuple[int, ...]] = outer._stamps if outer else {}
@@ -120,6 +122,12 @@ def note_opened(paths: Iterable[Path]) -> None:
     """The same for files that the user's code opened then."""
     for path, log in itertools.product(paths, _watching.get()):
         log.note(path)
+
+
+def note_corrected(how: str) -> None:
+    """The same files then give other inputs than in a run of the first release."""
+    for log in _watching.get():
+        log.corrected = log.corrected or how
 
 
 def as_met(path: Path) -> str | None:

@@ -7,11 +7,13 @@ import numpy as np
 
 from netsim.errors import InputError
 from netsim.limits import require_memory
+from runners.common.file_log import note_corrected
 from runners.data.examples import Categories, Examples, FeatureTable, Source, check_columns, listing
 from runners.data.files import DAMAGE, looks_like_npz, open_arrays
 from runners.data.layout import DataLayout, ImageLayout, ReadOptions, TableLayout
 from runners.data.pixels import (
     KEPT_EXACT,
+    ROUNDED_BEFORE,
     are_whole,
     as_columns,
     channels_first,
@@ -150,6 +152,8 @@ def choose_layout(where: str, array: np.ndarray, options: ReadOptions, notes: li
             exact = rounding_erases(levels, axes=(1, 2, 3))
             rounded = 'is read as images, and rounded to 256 levels; data.pixels = "exact" keeps every digit'
             notes.append(f"{where}: {KEPT_EXACT}" if exact else f"{where} {rounded}")
+    if exact:
+        note_corrected(ROUNDED_BEFORE)
     if channels == 4 and not exact and options.pixels is None:
         notes.append(
             f'{where}: the fourth channel is read as transparency; if it holds data, set data.pixels = "exact"'

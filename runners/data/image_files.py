@@ -1,21 +1,26 @@
-"""Decodes one image file. Pillow reads bytes; for deeper pixels it cuts colours to 8 bits, and lacks many types."""
+"""Decodes one image file. Pillow cuts deep colours to 8 bits and lacks some types, so those need imagecodecs."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from netsim.errors import InputError
 from netsim.limits import require_memory
+from runners.common.file_log import note_corrected
 from runners.data.layout import ImageLayout
 from runners.data.pixels import OVERSHOOT, WHITE_OF_16_BITS, as_image, fit_exactly, fit_image
 
 FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
 TAGS = ExifTags.Base
-SIGNED = 2
+SIGNED, UNCOMPRESSED, BIG_ENDIAN = 2, 1, b"MM"
+MISREAD_BEFORE = "which read such images as black, clipped them or skipped them"
 
 
 class BrokenImageError(Exception):
@@ -23,15 +28,17 @@ class BrokenImageError(Exception):
 
 
 class ImageFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, deep_colours: bool = True) -> None:
+        """Without `deep_colours`, 16-bit colours count as the bytes that Pillow makes of them."""
         self.path, self.is_stack = path, False
         self.deep: np.ndarray | None = None
         """Its pixels, upright and channels first, unless they are bytes."""
         self._pillow_scales = False
         with _decoding():
             try:
-                self._look()
+                self._look(deep_colours)
             except UnidentifiedImageError:
+                _check_is_tiff(path)
                 self.deep = self._decode("TIFF")
                 self.size, self.channels = self.deep.shape[:0:-1], 1 if len(self.deep) == 1 else 3
         if self.deep is not None and not np.isfinite(self.deep).all():
@@ -56,6 +63,7 @@ class ImageFile:
                     "channels, unlike the training images; save it as those were"
                 )
             if not self._pillow_scales or (self.deep.dtype.kind == "f" and white() != 255):
+                note_corrected(MISREAD_BEFORE)
                 return fit_image(as_image(levels.round().clip(0, 255).astype(np.uint8)), shape)
         with _decoding(), Image.open(self.path, formats=FORMATS) as image:
             image.draft(None, (max(shape),) * 2)  # JPEG decodes much faster at a fraction of its size
@@ -74,7 +82,7 @@ class ImageFile:
             return 255
         return (of_floats or 255) if self.deep.dtype.kind == "f" else WHITE_OF_16_BITS
 
-    def _look(self) -> None:
+    def _look(self, deep_colours: bool) -> None:
         with Image.open(self.path, formats=FORMATS) as image:
             self.size, self.channels = image.size, 1 if Image.getmodebase(image.mode) == "L" else 3
             self._pillow_scales = True
@@ -85,13 +93,22 @@ class ImageFile:
                 is_deep = tags.get(TAGS.BitsPerSample, (1,))[0] > 8 or SIGNED in tags.get(TAGS.SampleFormat, ())
             else:
                 is_deep = image.mode[0] in "IF" or (image.format == "PNG" and ";16" in str(image.tile[0][3]))
-            if not is_deep:
+            is_grey = len(image.getbands()) == 1
+            if not is_deep or not (is_grey or deep_colours):
                 return
-            self.deep = self._decode(image.format) if image.format != "PPM" else np.asarray(image)[None]
+            # Pillow swaps the bytes of such a file twice, if it is compressed.
+            if image.mode in ("I", "F") and getattr(tags, "prefix", None) == BIG_ENDIAN:
+                self._pillow_scales = tags.get(TAGS.Compression, UNCOMPRESSED) == UNCOMPRESSED
+            self.deep = _grey(image, tags) if is_grey and self._pillow_scales else self._decode(image.format)
             with suppress(Exception):
                 self.deep = _upright(self.deep, image.getexif().get(TAGS.Orientation))
 
     def _decode(self, kind: str | None) -> np.ndarray:
+        if find_spec("imagecodecs") is None:
+            raise InputError(
+                f"{self.path} has pixels that only the extra `images` reads in full; run `pip install imagecodecs`"
+                + ', or set data.pixels = "bytes"' * (self._pillow_scales and self.channels == 3)
+            )
         import imagecodecs
 
         require_memory(self.path.stat().st_size, f"reading {self.path}", "remove it, or scale it down")
@@ -100,6 +117,26 @@ class ImageFile:
             raise ValueError("no image")
         is_planar = kind == "TIFF" and pixels.ndim == 3 and pixels.shape[0] < pixels.shape[2]
         return np.asarray(pixels if is_planar else np.atleast_3d(pixels).transpose(2, 0, 1))
+
+
+def _grey(image: Image.Image, tags: Mapping[int, Any]) -> np.ndarray:
+    """In the file's own type. Pillow holds signed bytes and unsigned 32 bits under the other sign."""
+    pixels = np.asarray(image)[None]
+    if image.format != "TIFF" or image.mode == "F":
+        return pixels
+    sign = "i" if SIGNED in tags.get(TAGS.SampleFormat, ()) else "u"
+    return pixels.astype(f"{sign}{math.ceil(tags[TAGS.BitsPerSample][0] / 8)}")
+
+
+def _check_is_tiff(path: Path) -> None:
+    """Tells a type that Pillow lacks from a broken file."""
+    with path.open("rb") as file:
+        start = file.read(16)
+        tags = TiffImagePlugin.ImageFileDirectory_v2(start if b"+" in start[2:4] else start[:8])
+        file.seek(tags.next)
+        tags.load(file)
+    if TAGS.ImageWidth not in tags:
+        raise ValueError("no image")
 
 
 def _upright(planes: np.ndarray, orientation: int | None) -> np.ndarray:

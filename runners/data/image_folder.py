@@ -12,11 +12,13 @@ from typing import Self
 import numpy as np
 
 from netsim.errors import InputError
+from runners.common.file_log import note_corrected
 from runners.data.examples import Categories, Examples, Source, listing
-from runners.data.image_files import BrokenImageError, ImageFile
+from runners.data.image_files import MISREAD_BEFORE, BrokenImageError, ImageFile
 from runners.data.layout import ImageLayout, ReadOptions
 from runners.data.pixels import (
     KEPT_EXACT,
+    ROUNDED_BEFORE,
     WHITE_OF_16_BITS,
     allocate,
     are_whole,
@@ -134,11 +136,11 @@ class Survey:
     stacks: int = 0
 
     @classmethod
-    def of(cls, files: list[Path]) -> Self:
+    def of(cls, files: list[Path], deep_colours: bool = False) -> Self:
         survey = cls()
         for file in files:
             with suppress(BrokenImageError):
-                survey.add(ImageFile(file))
+                survey.add(ImageFile(file, deep_colours))
         return survey
 
     def add(self, image: ImageFile) -> None:
@@ -159,7 +161,7 @@ class Survey:
 
 
 def choose_layout(files: list[Path], options: ReadOptions, notes: list[str]) -> ImageLayout:
-    found, side = Survey.of(files), options.image_size or DEFAULT_SIDE
+    found, side = Survey.of(files, deep_colours=options.pixels != "bytes"), options.image_size or DEFAULT_SIDE
     width, height = side, side
     if options.image_size is None and len(found.sizes) == 1 and max(next(iter(found.sizes))) <= LARGEST_KEPT_SIDE:
         width, height = found.sizes.pop()
@@ -177,6 +179,8 @@ def choose_layout(files: list[Path], options: ReadOptions, notes: list[str]) -> 
         notes += [KEPT_EXACT] * exact
     elif not exact and not in_range:
         raise InputError('data.pixels: the images are signed, or beyond 16 bits or 255, or not colours; set "exact"')
+    if exact:
+        note_corrected(ROUNDED_BEFORE if in_range and found.white in (None, 255) else MISREAD_BEFORE)
     shape = exact_shape if exact else (found.channels, height, width)
     white = found.white or (WHITE_OF_16_BITS if exact and found.bands else None)
     return ImageLayout(shape=shape, rescaled=True, white=white, exact=exact)
@@ -200,7 +204,7 @@ def decode_all(folder: Path, files: list[Path], class_of: ClassOf, layout: Image
     white = cache(lambda: layout.white or Survey.of([folder / file for file in files]).white or 255)
     for file in files:
         try:
-            image = ImageFile(folder / file)
+            image = ImageFile(folder / file, deep_colours=layout.exact)
             pixels[len(read)] = image.exactly(layout) if layout.exact else image.as_bytes(layout.shape, white)
             read.append(file)
         except BrokenImageError:

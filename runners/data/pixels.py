@@ -7,6 +7,7 @@ import numpy as np
 
 from netsim.errors import InputError
 from netsim.limits import require_memory
+from runners.common.file_log import note_corrected
 from runners.data.examples import FeatureTable, check_columns
 from runners.data.layout import ImageLayout
 
@@ -23,6 +24,7 @@ KEPT_EXACT = (
     "the values are kept as they are, and each position is standardised like a table's column, since bytes cannot "
     'hold them; data.pixels = "bytes" rounds them'
 )
+ROUNDED_BEFORE = 'which rounded its values to bytes, as data.pixels = "bytes" still does'
 
 
 def allocate(where: str, count: int, shape: tuple[int, int, int], dtype: type = np.uint8) -> np.ndarray:
@@ -129,6 +131,8 @@ def to_bytes(where: str, array: np.ndarray, layout: ImageLayout) -> np.ndarray:
         brightest_fraction = 1 if layout.white is None else OVERSHOOT if layout.white == 1 else 0
         is_fractions = array.dtype.kind == "b" or (array.dtype.kind == "f" and array.max() <= brightest_fraction)
         value_range = (0, 1 if is_fractions else 255)
+        if array.dtype.kind == "f" and is_fractions != (array.max() <= 1):
+            note_corrected("which gave its test images a scale of their own")
     elif array.dtype == np.uint8 and value_range[0] < 0:
         raise InputError(
             f"{where} has raw pixels, but the training images ran from {value_range[0]:g} to "

@@ -113,12 +113,16 @@ class Fingerprints:
             objects = [key for key, each in _named_in(scenario) if is_object(each)]
             unknown = [*now.contents, *dict(now.companions), *now.opened, *(f"all of {key}" for key in objects)]
             doubt = f"an earlier release did not record {first_few(unknown)}, so a change there would go unnoticed"
-            return Differences([], [doubt] * bool(unknown))
+            return Differences([], [doubt] * bool(unknown) + self.misread_in(old))
         then = Reads.model_validate(old[READ])
         changed, doubts = _compare_reads(then, now)
         opened = self._compare_opened(then.opened)
         unrecorded = [f"a change would go unnoticed in {first_few(then.unrecorded)}"] * bool(then.unrecorded)
         return Differences(changed + opened.changed, doubts + opened.doubts + unrecorded)
+
+    def misread_in(self, old: dict[str, Any]) -> list[str]:
+        """Why the same data give other inputs now than they did then, if they do."""
+        return [f"it is from the first release, {self.log.corrected}"] * (READ not in old and bool(self.log.corrected))
 
     def _compare_opened(self, then: dict[str, str]) -> Differences:
         """The user's code may open a file only late in a run, or only once in a process, so the rest are looked up."""
@@ -172,11 +176,13 @@ class Fingerprints:
         return sorted(changed)
 
     def _changes(self, old: dict[str, Any], options: Options, ignored: Collection[str] = ()) -> list[str]:
-        """A key that `old` lacks came with a later release, and its default does what was done before it."""
+        """A key that `old` lacks came with a later release. Its default, or its `as_before`, does as was done."""
         values = dict(options)
 
         def is_same(key: str) -> bool:
-            return key in values and (self._is_same(old[key], values[key]) if key in old else is_default(options, key))
+            if key in old:
+                return key in values and self._is_same(old[key], values[key])
+            return is_default(options, key) or (key, values[key]) in options.as_before.items()
 
         return [key for key in old | values if key not in ignored and not is_same(key)]
 

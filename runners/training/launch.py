@@ -83,7 +83,9 @@ def _run(
     of_ranks = runtime.gather((fingerprint, bool(fingerprints.log.data)))
     with runtime.agreeing():
         if runtime.leads:
-            doubts = _compare_ranks(of_ranks) + (earlier.check_reads(scenario, fingerprints) if earlier else [])
+            doubts = _compare_ranks(of_ranks) + (
+                earlier.check_reads(scenario, fingerprints, has_work) if earlier else []
+            )
             experiment.warnings += doubts
             experiment.notes += fingerprints.notes(scenario)
     if not has_work:

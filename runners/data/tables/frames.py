@@ -19,6 +19,7 @@ import pandas as pd
 from netsim.delimited import Delimited
 from netsim.errors import InputError, suggest
 from netsim.limits import require_memory
+from runners.common.file_log import note_corrected
 from runners.data.arff_files import ArffFile
 from runners.data.arrays import read_npz
 from runners.data.examples import FeatureTable, Source, check_columns, listing
@@ -63,6 +64,9 @@ def read_named_array(path: Path, options: ReadOptions) -> Source:
             names=[*columns, LABEL_APART], header=not is_count(names), label=LABEL_APART, features=kinds
         )
         return replace(source, layout=layout, train=replace(source.train, features=FeatureTable(columns)))
+    assert isinstance(like, TableLayout)
+    if list(columns) != list(like.features):
+        note_corrected("which matched its test columns by position, and not by name")
     table = FrameTable(path, pd.DataFrame(columns | {LABEL_APART: np.nan}), np.arange(len(source.train)) + 1)
     matched = read_table(path, replace(options, predicting=True), lambda *_: table)
     return replace(matched, train=replace(source.train, features=matched.train.features))

@@ -41,6 +41,7 @@ class LabelledData(Options):
     """Where the rows come from, and how they are shared out among the nodes."""
 
     costless_keys: ClassVar = {"test_path", "test_share", "validation", "partition", "alpha", "silo"}
+    as_before: ClassVar = {"pixels": "bytes"}
 
     name: str | None = None
     """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your

@@ -266,11 +266,12 @@ class NewRows:
 
 def read_for_prediction(path: Path, preprocessing: Preprocessing) -> NewRows:
     """Read a new file as training read its own, with a row of features for each of its rows."""
-    labelling = preprocessing.labelling
-    source = read_source(
-        path, ReadOptions(like=preprocessing.layout, predicting=True, numeric_label=isinstance(labelling, Scaling))
-    )
-    rows, notes, labels = source.train, list(source.notes), None
+    labelling, layout, notes = preprocessing.labelling, preprocessing.layout, []
+    if path.is_dir() and "white" not in layout.model_fields_set and max(preprocessing.channel_mean or [1]) < 1:
+        layout = layout.model_copy(update={"white": 255})
+        notes.append("the first release trained this model on all but black images; if they were floats, train it anew")
+    source = read_source(path, ReadOptions(like=layout, predicting=True, numeric_label=isinstance(labelling, Scaling)))
+    rows, notes, labels = source.train, notes + source.notes, None
     if unlabelled := int(rows.unlabelled.sum()):
         notes += [f"labels are not used, as {unlabelled:,} of {len(rows):,} rows have none"] * (unlabelled < len(rows))
     elif isinstance(labelling, Scaling):

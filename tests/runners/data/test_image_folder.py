@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from netsim.errors import InputError
-from runners.tasks.supervised.preprocessing import read_for_prediction
+from runners.tasks.supervised.preprocessing import Preprocessing, read_for_prediction
 
 
 @pytest.fixture
@@ -175,3 +175,31 @@ def test_photos_with_damaged_exif_are_read_or_counted(load, paint):
     skipped = len(list(root.glob("*/*"))) - len(dataset.test.labels)
     assert skipped <= 2  # which Pillow does not open at all
     assert any(f"broken images skipped: {skipped} " in note for note in dataset.notes) == bool(skipped)
+
+
+def test_only_deep_colours_and_rare_types_need_the_extra(load, folder, monkeypatch):
+    monkeypatch.setattr("runners.data.image_files.find_spec", lambda name: None)
+    for name, pixels in ("floats", GREY / np.float32(255)), ("shorts", GREY * np.uint16(257)):
+        root = folder(pixels, name=name)
+        (root / "a/cut.tif").write_bytes((root / "a/00.tif").read_bytes()[:40])
+        assert np.array_equal(load(path=root, test_path=root).test.features[:, 0], GREY)
+    colours = folder(BYTES * np.uint16(257), "png", "colours")
+    dataset = load(path=colours, pixels="bytes")
+    assert np.array_equal(read_for_prediction(colours, dataset.preprocessing).features, BYTES.transpose(0, 3, 1, 2))
+    for root in colours, folder(GREY / 255):
+        with pytest.raises(InputError, match="pip install imagecodecs"):
+            load(path=root)
+
+
+def test_compressed_floats_in_the_other_byte_order_are_not_garbled(load, folder):
+    root = folder(GREY)
+    for file, pixels in zip(sorted(root.glob("*/*")), GREY.astype(np.float32), strict=True):
+        file.write_bytes(imagecodecs.tiff_encode(pixels, byteorder=">", compression="lzw", predictor=True))
+    assert np.array_equal(load(path=root, test_path=root).test.features[:, 0], GREY)
+
+
+def test_a_model_that_the_first_release_trained_on_black_images_still_gets_them(load, folder):
+    stored = load(path=folder(GREY * 0)).preprocessing.model_dump(exclude={"layout": {"white", "exact"}})
+    new = read_for_prediction(folder(GREY / np.float32(256), name="floats"), Preprocessing.model_validate(stored))
+    assert not new.features.any()
+    assert "train it anew" in new.notes[0]

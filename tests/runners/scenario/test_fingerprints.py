@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -17,6 +18,7 @@ from scipy import sparse
 
 import gossiplab
 from gossiplab._references import name_algorithm, name_model
+from runners.checkpoints.files import Checkpoint, newest_first
 from runners.common.user_code import as_released
 from runners.storage.records import seal
 from runners.storage.results import RunFolder
@@ -217,6 +219,37 @@ def test_a_folder_of_the_first_release_resumes_with_its_module(capsys):
     write({"run/inputs.json": seal({"settings": fingerprint}), "run/scenario.toml": scenario})
     assert gossiplab.run(resume=True, **settings).predict(X)["score"].tolist() == scores
     assert "an earlier release did not record all of model.name" in capsys.readouterr().err
+
+
+def as_if_released(*later_keys):
+    """Takes from the folder `run` what the first release did not record."""
+    checkpoint = Checkpoint.read(newest_first(Path("run"))[0])
+    for fingerprint in checkpoint.header.settings, (inputs := RunFolder(Path("run")).read_fingerprint()):
+        del fingerprint["read"]
+        for key in later_keys:
+            del fingerprint["data"][key]
+    checkpoint.write(Path("run"))
+    write({"run/inputs.json": seal({"settings": inputs})})
+
+
+def test_a_run_that_the_first_release_rounded_goes_on_only_as_it_began():
+    sensors = np.stack([X, X + 1e5], axis=2)
+    settings = {"out": "run", "resume": True, **TWO}
+    gossiplab.run(data={"path": (sensors, Y), "pixels": "bytes"}, steps=1, **settings)
+    as_if_released("pixels")
+    with pytest.raises(gossiplab.InputError, match=r"other inputs: .* rounded its values to bytes"):
+        gossiplab.run(data=(sensors, Y), steps=2, **settings)
+    assert gossiplab.run(data={"path": (sensors, Y), "pixels": "bytes"}, steps=2, **settings).summary["resumed"]
+
+
+def test_a_dataframe_resumes_from_the_file_that_the_first_release_wrote_for_it():
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(y=Y)
+    text = frame.to_csv(index=False)
+    Path("run").mkdir()
+    write({(path := f"run/inputs/table-{hashlib.sha256(text.encode()).hexdigest()[:12]}.csv"): text})
+    gossiplab.run(data={"path": path}, steps=1, out="run", **TWO)
+    as_if_released()
+    assert gossiplab.run(data=frame, steps=2, out="run", resume=True, **TWO).summary["resumed"]
 
 
 def test_a_class_keeps_the_name_that_the_first_release_gave_it_though_it_inherits_more_options(notebook):
