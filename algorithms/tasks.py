@@ -57,9 +57,9 @@ class DifferentiableTask(Task, ABC):
     """Shared by the nodes of a process, if the scenario has `batch_nodes`."""
 
     @property
-    @abstractmethod
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of the model's parameters, by name, in the order in which x holds them."""
+        return {"x": (len(self.initial_model()[0]),)}
 
     @cached_property
     def layers(self) -> dict[str, slice]:

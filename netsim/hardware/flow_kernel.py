@@ -18,7 +18,8 @@ from netsim.hardware.timetable import BARE, NONE, WAITING, book, book_with, draw
 TOLERANCE = 1e-13
 
 # `remaining` held at the time `since`. `due` is the start or the end, and `place` is the flow's in the timetable.
-FLOW = record("remaining rate since due ticket next_ticket", "first_hop end_hop sender place")
+# Flows that take turns name one of them as their `line`, and that knows the `last` to have joined it.
+FLOW = record("remaining rate since due ticket next_ticket", "first_hop end_hop sender place line last behind has_turn")
 # One flow's use of one resource. Those of a resource's running flows form a list.
 HOP = record("", "flow resource next previous")
 RESOURCE = record("capacity level", "first_hop flows queued")
@@ -72,6 +73,8 @@ def advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float, 
                 arrivals += 1
                 if not ends:
                     continue
+            if flow.line != NONE and not _takes_turn(tables, index, ends, now):
+                continue
             flow.rate = 0.0
             running[flow.sender] += -1 if ends else 1
             if running[flow.sender] == (0 if ends else 1):
@@ -85,6 +88,26 @@ def advance(tables: Tables, booked: int, horizon: float) -> tuple[float, float, 
                     queued += 1
         _share(tables, queued, now)
     return now, flows[timetable[0]].due if counts[WAITING] else math.inf, arrivals, turns
+
+
+@part
+def _takes_turn(tables: Tables, index: int, ends: bool, now: float) -> bool:
+    """False if it has to wait for an earlier flow of its line. One that ends starts the next."""
+    flow = tables.flows[index]
+    line = tables.flows[flow.line]
+    if ends:
+        if flow.behind == NONE:
+            line.last = NONE
+        else:
+            tables.flows[flow.behind].has_turn = True
+            book(tables.flows, tables.timetable, tables.counts, flow.behind, now)
+        flow.behind, flow.has_turn = NONE, False
+    elif not flow.has_turn:
+        ahead, line.last = line.last, index
+        if ahead != NONE:
+            tables.flows[ahead].behind = index
+            return False
+    return True
 
 
 @part

@@ -1,7 +1,7 @@
 """Transfers that share bandwidth by max-min fairness. Knows neither graphs nor SimPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,18 +26,21 @@ class FlowScheduler:
         self.next_change = math.inf
         """When a flow next starts or ends."""
         self._places: dict[Resource, int] = {}
+        self._lines: dict[Hashable, int] = {}
         self._flows = self._hops = self._booked = 0
         self._running, self._counts = np.zeros(senders, np.int32), np.zeros(2, np.int64)
         self._allocate(room=64, old=None)
         self._advance = compiled_advance(self.tables)
 
-    def add(self, sender: int, resources: Sequence[Resource]) -> int:
+    def add(self, sender: int, resources: Sequence[Resource], line: Hashable = None) -> int:
+        """Flows of one `line` take turns, in the order in which they start."""
         flow, first_hop = self._flows, self._hops
         self._flows, self._hops = flow + 1, first_hop + len(resources)
         if self._hops > len(self.tables.hops):
             self._allocate(2 * self._hops, self.tables)
         tables = self.tables
-        tables.flows[flow] = 0, 0, 0, 0, 0, 0, first_hop, self._hops, sender, NONE
+        first = NONE if line is None else self._lines.setdefault(line, flow)
+        tables.flows[flow] = 0, 0, 0, 0, 0, 0, first_hop, self._hops, sender, NONE, first, NONE, NONE, False
         for hop, resource in enumerate(resources, first_hop):
             if resource not in self._places:
                 tables.resources[len(self._places)] = resource.capacity, math.inf, NONE, 0, False

@@ -22,17 +22,17 @@ if TYPE_CHECKING:
 Spread = Annotated[float, Field(ge=0, lt=1)]
 
 # Round, typical figures. Those of "world" hold within a region; between regions its table does.
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "datacentre": {"fabric": "racks", "latency": "20 us", "bandwidth": "25 Gbit/s"},
     "lan": {"fabric": "switch", "latency": "200 us", "bandwidth": "1 Gbit/s"},
     "wan": {"fabric": "switch", "latency": "40 ms", "bandwidth": "500 Mbit/s"},
     "home": {"fabric": "switch", "latency": "25 ms", "bandwidth": "100 Mbit/s", "uplink": "20 Mbit/s"},
-    "world": {"fabric": "world", "latency": "0.5 ms", "bandwidth": "5 Gbit/s"},
+    "world": {"fabric": "world", "latency": "0.5 ms", "bandwidth": "5 Gbit/s", "in_order": True},
 }
 # Fabrics that are files of the package. A scenario holds their names, so it loads wherever that is installed.
 BUNDLED_TABLES = {"world": Path(__file__).with_name("world.csv")}
 FABRIC_NAMES = *FABRICS, *BUNDLED_TABLES
-PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink"
+PRESET_KEYS = "fabric", "latency", "bandwidth", "uplink", "downlink", "in_order"
 TIME_UNITS, RATE_UNITS = TIME.units, BANDWIDTH.units
 # The keys that say how to read a file's links.
 NUMBER_KEYS = "decimal", "latency_unit", "bandwidth_unit"
@@ -115,6 +115,9 @@ class NetworkModel(Options):
     """How long after a lost message's last byte its sender tries again."""
     protocol: Literal["ideal", "tcp"] = "ideal"
     """With "ideal", messages share the links fairly and at once. "tcp" adds what that protocol costs on long links."""
+    in_order: bool = False
+    """Whether one node's messages to another flow one after the other, as on one connection, and do not share
+    the pair's rate. Under "tcp" they always do."""
     queue: Seconds = TIME.parse("100 ms")
     """For tcp: how long a packet may have to wait for a link. Any that would wait longer is dropped."""
     latency_jitter: Seconds = TIME.parse("0 ms")
@@ -171,7 +174,7 @@ class NetworkModel(Options):
         graph.graph["notes"] = [*graph.graph.get("notes", []), *link_notes, *self._describe_settings(graph)]
         graph.graph["loss"] = MessageLoss(self.loss, self.loss_timeout, seed) if self.loss else None
         graph.graph["tcp"] = Tcp(*(getattr(self, key) for key in Tcp._fields)) if self.protocol == "tcp" else None
-        graph.graph["seed"] = seed
+        graph.graph["seed"], graph.graph["in_order"] = seed, self.in_order
         if self.pair_latency is not None:
             if len(self.pair_latency) != mixing.size:
                 raise InputError(

@@ -37,7 +37,7 @@ MOST_SETTINGS_NAMED = 4
 SHORT_NAMES = {"steps": "steps", "time": "time_s", "mb": "bytes_sent", "gap": "spectral_gap"}
 FULL_SIZE = "full_size.parameters"
 # Values of these keys speak for themselves in a legend.
-SELF_EXPLAINING = (TASK, "algorithm", "topology", "model", "data", "backend", "run", "name", "kind", "preset")
+SELF_EXPLAINING = ("case", TASK, "algorithm", "topology", "model", "data", "backend", "run", "name", "kind", "preset")
 
 
 @dataclass(frozen=True)

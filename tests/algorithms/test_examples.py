@@ -82,7 +82,7 @@ def quadratics(heterogeneity, seed, nodes=32):
 
 
 class Quadratic(DifferentiableTask):
-    rows, shapes = FEATURES, None
+    rows = FEATURES
 
     def __init__(self, a, b):
         self.curvature, self.pull = torch.tensor(a.T @ a), torch.tensor(a.T @ b)

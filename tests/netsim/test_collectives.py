@@ -101,3 +101,20 @@ def test_each_computation_can_have_its_own_price(compute, seconds):
 
     (backend := simulation(nodes=1, compute=compute | {"slowdown": {"0": 3.0}})).run(program)
     assert backend.env.now == pytest.approx(3 * seconds)
+
+
+@pytest.mark.parametrize(("in_order", "arrivals"), [(False, [2.5, 3.5, 3.5]), (True, [1, 3, 3.5])])
+def test_messages_of_one_pair_share_its_rate_or_take_turns(in_order, arrivals):
+    async def program(comm):
+        for size in (1000, 2000, 500) * (comm.rank == 0):
+            comm.send(np.zeros(size, np.uint8), 1)
+        return [(await comm.recv(0), backend.env.now)[1] for _ in range(3 * comm.rank)]
+
+    backend = simulation(latency="0 ms", bandwidth="1 kB/s", in_order=in_order)
+    assert backend.run(program)[1] == pytest.approx(arrivals)
+
+
+def test_in_order_an_all_reduce_keeps_its_slowest_link_busy():
+    backend = simulation("ring", 8, latency="0 ms", bandwidth="9 kB/s", node_uplink={"3": "1 kB/s"}, in_order=True)
+    backend.run(lambda comm: all_reduce(comm, np.zeros(8000, np.uint8)))
+    assert backend.env.now == pytest.approx(14)

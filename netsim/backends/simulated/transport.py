@@ -49,7 +49,8 @@ class Transport:
         route = self.network.route(source, target)
         if isinstance(self.flows, TcpScheduler):
             return self.flows.add(source, target, route, self.network.route(target, source)), 0.0
-        return self.flows.add(source, route.resources), route.latency
+        line = (source, target) if self.network.graph.graph.get("in_order") else None
+        return self.flows.add(source, route.resources, line), route.latency
 
     def carry(self, lane: Lane, size: int, now: float) -> None:
         lane.sent_at = now

@@ -142,10 +142,6 @@ class ConvexShard(DifferentiableTask):
         self.objective = objective
         self.rows, self._width = objective.features.shape
 
-    @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"x": (self._width,)}
-
     def initial_model(self) -> tuple[Tensor, Buffers]:
         return self.objective.features.new_zeros(self._width), ()
 

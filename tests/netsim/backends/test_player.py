@@ -24,6 +24,7 @@ def hardware(seed):
 
     mixing = mixing_of(GRAPHS[seed % len(GRAPHS)], 2 + seed % 7)
     links = some(latency="0 ms", latency_spread=0.9, bandwidth_spread=0.5, uplink="20 Mbit/s", loss=0.2, rack_size=3)
+    links |= {"in_order": seed % 4 == 1}
     links |= {"fabric": str(stream.choice(["topology", "switch", "racks"])), "bandwidth": "50 Mbit/s"}
     if seed % 3 == 0:
         links |= {"protocol": "tcp"} | some(latency_jitter="1 ms", eager_limit="8 kB", queue="5 ms")
