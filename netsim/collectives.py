@@ -14,6 +14,8 @@ from netsim.mailbox import Tag
 from netsim.payloads import Payload, scale_and_add, snapshot, weighted
 
 GOSSIP = "gossip"
+WITHIN = "gossip within a group"
+"""Its tag, so that it takes no message of a gossip that was started in the same round."""
 Ranks: TypeAlias = Iterable[int] | None
 """The ranks that call a collective, in any order. None is all."""
 
@@ -32,7 +34,7 @@ def gossip(comm: Communicator, value: Payload, round: int, *, group: Ranks = Non
 
 
 async def _gossip_within(comm: Communicator, value: Payload, round: int, group: Ranks) -> Payload:
-    return await (await start_gossip(comm, value, round, group=group)).wait(comm)
+    return await (await _start_gossip(comm, value, round, group, WITHIN)).wait(comm)
 
 
 async def gossip_by_messages(
@@ -61,6 +63,11 @@ async def gossip_by_messages(
 
 async def start_gossip(comm: Communicator, value: Payload, round: int, *, group: Ranks = None, tag: Tag = 0) -> Pending:
     """`gossip` of the value as it is now, while the node goes on. Two of one round need different tags."""
+    comm.refuse_crashes()
+    return await _start_gossip(comm, value, round, group, tag)
+
+
+async def _start_gossip(comm: Communicator, value: Payload, round: int, group: Ranks, tag: Tag) -> Pending:
     neighbours = neighbours_within(comm, round, group)
     if comm.start_gossip_override is not None:
         return await comm.start_gossip_override(value, neighbours, round, tag)

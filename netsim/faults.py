@@ -121,7 +121,6 @@ class FaultyView(View):
         return (self.rank,) if self.is_down else group if len(up) == len(group) else tuple(up)
 
     async def collect(self, source: int, tag: Tag) -> Payload:
-        self.refuse_crashes()
         return self._unless_erased(source, await self.inner.collect(source, tag))[1]
 
     async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:

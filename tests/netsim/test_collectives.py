@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netsim import DeadlockError, all_reduce, broadcast, start_all_reduce, start_gossip
+from netsim import DeadlockError, all_reduce, broadcast, gossip, start_all_reduce, start_gossip
 from netsim.faults import Faults, FaultyView
 from netsim.ring import ring_all_reduce
 from tests.support import simulation
@@ -55,6 +55,24 @@ def test_a_started_gossip_meets_the_links_of_the_step_that_started_it():
         return [float(await started[t].wait(steps[t + 1])) for t in range(2)]
 
     assert simulation("path", 2).run(program) == {0: [1, 0], 1: [1, 2]}
+
+
+def test_gossip_within_a_group_runs_under_crashes():
+    faults = Faults.checked("faults", {"nodes_down": [{"node": 2}]})
+
+    async def program(comm):
+        group = [0, 1, 2] if comm.rank < 3 else [3]
+        return float(await gossip(FaultyView(comm, faults, 0, 0), np.array(4.0 * comm.rank), 0, group=group))
+
+    assert simulation("complete", 4).run(program) == pytest.approx({0: 1, 1: 3, 2: 8, 3: 12})
+
+
+def test_gossip_within_a_group_takes_no_message_of_a_started_one():
+    async def program(comm):
+        pending = await start_gossip(comm, np.array(100.0 * comm.rank), 0)
+        return float(await gossip(comm, np.array(2.0 * comm.rank), 0, group=[0, 1])), float(await pending.wait(comm))
+
+    assert simulation("path", 2).run(program) == {0: (1, 50), 1: (1, 50)}
 
 
 async def twice_with_one_tag(comm):
