@@ -70,6 +70,11 @@ def profile_warnings(scenario: Scenario) -> list[str]:
     # A figure that was overridden is the user's own.
     if not figures or WORK not in document or any(in_use[key] != value for key, value in figures.items()):
         return []
+    if scenario.full_size.parameters and "step_time" in figures:
+        return [
+            f"compute.step_time comes from {scenario.profile.name}, which timed the small model, and [full_size] does "
+            "not scale it. Give the large model's with --set compute.step_time=..."
+        ]
     then, now = flatten(document[WORK]), flatten(_work_of(scenario))
     # Another algorithm or model has other options, which say nothing more.
     selectors = {f"{table}.{menu.selector}" for table, menu in MENUS.items()} | {"data.name"}

@@ -54,6 +54,8 @@ def test_a_profile_of_one_rank_leaves_the_network(tmp_path):
         (["model.hidden=[64]", "compute.speed=1 GFLOP/s"], None),
         (["algorithm.batch_size=8"], "algorithm.batch_size = 30 (here 8)"),
         (["algorithm.name=dsgd"], "with algorithm.name = se-dscgdm (here dsgd). Calibrate"),
+        (["full_size.parameters=1e9"], "which timed the small model"),
+        (["full_size.parameters=1e9", "compute.step_time=2 s"], None),
     ],
 )
 def test_a_compute_time_for_other_work_is_warned_of(tmp_path, overrides, named):
