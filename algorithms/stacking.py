@@ -30,6 +30,9 @@ class PerNode(NDArrayOperatorsMixin):
         is_plain = all(isinstance(each, PerNode | np.ndarray | np.generic | int | float) for each in inputs)
         if method != "__call__" or ufunc.signature or ufunc.nout != 1 or options.keys() - {"out"} or not is_plain:
             self._refuse(ufunc.__name__)
+        # `n *= 2` makes a new number, and does not change `task.rows`.
+        if "out" in options and not options["out"][0].ndim:
+            del options["out"]
         ndim = max(getattr(each, "ndim", 0) for each in inputs)
 
         def aligned(each: Any) -> Any:

@@ -40,6 +40,7 @@ def train(
     loop = kind(experiment, backend, recorder, start)
     if abandoned is not None:
         loop.saved_step, loop.recorded_step = abandoned.saved_step, abandoned.recorded_step
+        loop._signal = abandoned._signal
     loop.run()
 
 
@@ -190,8 +191,8 @@ class LockstepLoop(NodeLoop):
 
     def decide(self, statuses: list[list[int]]) -> None:
         furthest, self._stopping_for = np.max(statuses, axis=0).tolist()
-        # The first step that no node can have passed.
-        self._last_step = self._last_step or furthest + 1
+        # The first step that no node can have passed, and that an abandoned loop has not saved.
+        self._last_step = self._last_step or max(furthest, self.saved_step) + 1
 
 
 class FreeRunningLoop(NodeLoop):

@@ -18,7 +18,7 @@ from netsim.backends.simulated.player import CUT, Player
 from netsim.backends.tape import OBSERVE, Tape, operations_until
 from netsim.communicator import complete
 from netsim.limits import require_memory
-from runners.tasks.stacked.states import Stacker
+from runners.tasks.stacked.states import Stacker, are_equal, copied
 from runners.training.experiment import Experiment
 from runners.training.loop import Loop, is_multiple, train
 from runners.training.node import Node, watching_awaits
@@ -56,12 +56,22 @@ class Stack:
             for rank in range(len(self._nodes)):
                 self._lost_steps[rank] += not self._definition.is_finite(self._stacker.unstack(self.state, rank))
 
+    def rehearse(self) -> None:
+        """Tries the first step twice, since noise from a global generator would be drawn once for all nodes."""
+        before = copied(self.state)
+        first = self._call(self._algorithm.step, 0)
+        self.state, self.comm.sums = before, {}
+        second = self._call(self._algorithm.step, 0)
+        with _anything_amiss_cannot_stack():
+            if not are_equal(first, second):
+                raise CannotStack("the step does not repeat itself, as when it draws from a global generator")
+
     def finish(self) -> None:
         self.state = self._call(self._algorithm.finish)
 
     def as_now(self) -> Callable[[], list[Node]]:
-        """Gives the nodes, each with the state that it has now, whenever it is called."""
-        state, steps, lost_steps = self.state, self.steps, list(self._lost_steps)
+        """Gives the nodes, each with the state that it has now, whatever later steps do to it in place."""
+        state, steps, lost_steps = copied(self.state), self.steps, list(self._lost_steps)
 
         def nodes() -> list[Node]:
             for node, lost in zip(self._nodes, lost_steps, strict=True):
@@ -113,7 +123,7 @@ def _why_not_stacked(experiment: Experiment) -> str:
     except InputError as error:
         return str(error).removesuffix("; ")
     try:
-        Stack(experiment, [Node(experiment, rank) for rank in range(nodes)]).step()
+        Stack(experiment, [Node(experiment, rank) for rank in range(nodes)]).rehearse()
     except CannotStack as reason:
         return str(reason)
     return ""
@@ -196,7 +206,7 @@ class StackedLoop(Loop):
         self._reviews.append(review)
 
     def _save_all(self, stack: Stack, stopping_for: int) -> None:
-        step, nodes, in_flight = stack.steps, stack.as_now(), InFlight(sums=dict(stack.comm.sums))
+        step, nodes, in_flight = stack.steps, stack.as_now(), InFlight(sums=copied(stack.comm.sums))
         lengths = list(map(len, self.tapes))
 
         def review(observation: Observation) -> bool:

@@ -16,11 +16,12 @@ from tests.support import sets, summary_of
 
 WHOLE = "the whole step, for all nodes at once"
 MINE = """
-from dataclasses import replace
+import signal
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 import numpy as np
 from torch import nn
-from gossiplab import Averaging, Descent, all_reduce, gossip
+from gossiplab import Averaging, Descent, State, all_reduce, gossip, start_all_reduce
 
 class Held(NamedTuple):
     x: np.ndarray
@@ -43,6 +44,32 @@ class Centred(Lazy):
 class LateRank(Lazy):
     async def mix(self, comm, x, t):
         return await gossip(comm, x + (t > 5 and comm.rank), t)
+
+class Noisy(Lazy):
+    async def mix(self, comm, x, t):
+        return x + np.random.default_rng().standard_normal(self.size, np.float32)
+
+class Stopped(LateRank):
+    async def mix(self, comm, x, t):
+        if t == 0 and isinstance(x, np.ndarray):
+            signal.raise_signal(signal.SIGUSR1)
+        return await super().mix(comm, x, t)
+
+@dataclass(frozen=True)
+class Late(State):
+    pending: object
+
+class InPlace(Descent):
+    def init(self, task):
+        return Late(**vars(super().init(task)), pending=None)
+
+    async def step(self, comm, task, state, t):
+        g, state = await self.gradient(comm, task, state, t)
+        rows = task.rows
+        rows *= 2
+        await comm.compute(tuple, work=1e3 * rows, steps=0)
+        x = state.x.sub_((await state.pending.wait(comm)).mul_(0.02)) if t else state.x.clone()
+        return replace(state, x=x, pending=await start_all_reduce(comm, g))
 
 class Signs(Descent):
     async def step(self, comm, task, state, t):
@@ -79,6 +106,7 @@ STACKED = [
     ("ring_k8", "algorithm={name='slate-m'}"),
     ("ring_k8", "algorithm={name='dsgd', positives_per_batch=3}", *SKEWED),
     ("language", "algorithm={name='dsgd', batch_size=2}", "model={width=8, layers=1, heads=2}", "data.context=4"),
+    ("multiclass", "algorithm={name='./mine.py:InPlace'}", "compute={speed='1 GFLOP/s'}", "network={}"),
 ]
 GRAPHS = "ring", "star", "one-peer-exponential", "random-matching", "complete"
 
@@ -147,7 +175,22 @@ def test_what_cannot_be_stacked_says_why_and_runs_node_by_node(settings, reason,
     assert_alike(batched, simulate(scenario, *hardware(1), *own))
 
 
-@pytest.mark.parametrize("case", [7, 12])
+def test_noise_from_outside_is_not_shared_by_all_nodes(simulate):
+    settings = "algorithm={name='./mine.py:Noisy', size=400}", "steps=3", "batch_nodes=true"
+    summary = summary_of(simulate("consensus", "topology.nodes=8", *settings))
+    assert any("does not repeat itself" in note for note in summary["notes"])
+    # The first vector and three draws, each of variance 1.
+    assert summary["metrics"]["consensus_distance"] == pytest.approx(np.sqrt(4 * 400 * 7 / 8), rel=0.15)
+
+
+def test_a_signal_stops_a_run_that_is_being_made_again():
+    settings = "algorithm={name='./mine.py:Stopped', size=5}", "steps=20", "checkpoint_every=2", "batch_nodes=true"
+    assert sim.main(["consensus", *sets(*settings), "--out", "out"]) != 0
+    assert not Path("out/summary.json").exists()
+    assert max(int(path.stem.removeprefix("step-")) for path in Path("out/checkpoints").glob("step-*")) in (5, 7)
+
+
+@pytest.mark.parametrize("case", [7, 12, 19])
 def test_a_stacked_run_resumes_exactly(case, simulate):
     scenario, *own = STACKED[case]
     settings = scenario, *sets(*hardware(case), *own, "batch_nodes=true", "checkpoint_every=5"), "--resume", "--out"
@@ -178,10 +221,10 @@ def test_a_sweep_replays_a_stacked_run_and_no_other_batched_one(method, replayed
     assert sorted(round(summary["time_s"], 3) for summary in summaries) == [0.003, 0.027]
 
 
-@pytest.mark.parametrize("seed", [0, 5, 2**40 + 3, 2**63 - 1])
-def test_the_compiled_draws_are_numpys(seed):
+@pytest.mark.parametrize(("seed", "t"), [(0, 0), (5, 2**32), (2**40 + 3, 2**32 - 1), (2**63 - 1, 123_456_789)])
+def test_the_compiled_draws_are_numpys(seed, t):
     stream = np.random.default_rng(seed)
-    ranks, t, sizes = stream.integers(2**16, size=30), int(stream.integers(10**9)), (seed % 4, 200 if seed else 1)
+    ranks, sizes = stream.integers(2**16, size=30), (seed % 4, 200 if seed else 1)
     counts = sizes + stream.choice([0, 1, 70, 10**5, 10**9], (30, 2))
     for rank, own, drawn in zip(ranks.tolist(), counts, draw_rows(seed, ranks, t, counts, sizes), strict=True):
         batch = random_stream(seed, "batch", rank, t)

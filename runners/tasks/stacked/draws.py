@@ -27,7 +27,7 @@ STATE, STATE_LOW, INCREMENT, INCREMENT_LOW, SPARE, HAS_SPARE, POOL = range(7)
 
 def draw_rows(seed: int, ranks: np.ndarray, t: int, counts: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
     """A row for each node: `choice(counts[node, k], sizes[k], replace=False)` for each k in turn, from one stream."""
-    if max(sizes) > MOST_COMPILED:
+    if max(sizes) > MOST_COMPILED or not 0 <= t < 2**32:
         return _by_numpy(seed, ranks, t, counts, sizes)
     _check_against_numpy()
     return _compiled(seed, ranks, t, counts, sizes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from algorithms.annotations import Tensor
 from algorithms.stacking import CannotStack, PerNode
-from netsim.payloads import is_tensor
+from netsim.payloads import copy_array, is_tensor
 
 
 def map_leaves(function: Callable[[Sequence[Any], str], Any], trees: Sequence[Any], field: str = "state") -> Any:
@@ -35,6 +35,26 @@ def map_leaves(function: Callable[[Sequence[Any], str], Any], trees: Sequence[An
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     return map_leaves(lambda leaves, _: function(leaves[0]) if is_tensor(leaves[0]) else leaves[0], [tree])
+
+
+def copied(tree: Any) -> Any:
+    def copy(leaves: Sequence[Any], _: str) -> Any:
+        if isinstance(leaf := leaves[0], PerNode):
+            return PerNode(leaf.values.copy())
+        return copy_array(leaf) if is_tensor(leaf) or isinstance(leaf, np.ndarray) else leaf
+
+    return map_leaves(copy, [tree])
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    def compare(leaves: Sequence[Any], _: str) -> None:
+        a, b = (leaf.values if isinstance(leaf, PerNode) else leaf for leaf in leaves)
+        is_equal = (a == b) | ((a != a) & (b != b))  # NaN equals itself here
+        found.append(is_equal if isinstance(is_equal, bool) else bool(is_equal.all()))
+
+    found: list[bool] = []
+    map_leaves(compare, [first, second])
+    return all(found)
 
 
 def the_same(leaves: Sequence[Any], field: str) -> Any:
