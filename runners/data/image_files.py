@@ -19,8 +19,8 @@ from runners.data.pixels import OVERSHOOT, WHITE_OF_16_BITS, as_image, fit_exact
 
 FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
 TAGS = ExifTags.Base
-SIGNED, UNCOMPRESSED, BIG_ENDIAN = 2, 1, b"MM"
-MISREAD_BEFORE = "which read such images as black, clipped them or skipped them"
+SIGNED, UNCOMPRESSED, PLANES, BIG_ENDIAN = 2, 1, 2, b"MM"
+MISREAD_BEFORE = "which read such images as black, or clipped, garbled or skipped them"
 
 
 class BrokenImageError(Exception):
@@ -93,12 +93,11 @@ class ImageFile:
                 is_deep = tags.get(TAGS.BitsPerSample, (1,))[0] > 8 or SIGNED in tags.get(TAGS.SampleFormat, ())
             else:
                 is_deep = image.mode[0] in "IF" or (image.format == "PNG" and ";16" in str(image.tile[0][3]))
-            is_grey = len(image.getbands()) == 1
-            if not is_deep or not (is_grey or deep_colours):
+            if not is_deep:
                 return
-            # Pillow swaps the bytes of such a file twice, if it is compressed.
-            if image.mode in ("I", "F") and getattr(tags, "prefix", None) == BIG_ENDIAN:
-                self._pillow_scales = tags.get(TAGS.Compression, UNCOMPRESSED) == UNCOMPRESSED
+            is_grey, self._pillow_scales = len(image.getbands()) == 1, not _pillow_garbles(image, tags)
+            if self._pillow_scales and not (is_grey or deep_colours):
+                return
             self.deep = _grey(image, tags) if is_grey and self._pillow_scales else self._decode(image.format)
             with suppress(Exception):
                 self.deep = _upright(self.deep, image.getexif().get(TAGS.Orientation))
@@ -117,6 +116,13 @@ class ImageFile:
             raise ValueError("no image")
         is_planar = kind == "TIFF" and pixels.ndim == 3 and pixels.shape[0] < pixels.shape[2]
         return np.asarray(pixels if is_planar else np.atleast_3d(pixels).transpose(2, 0, 1))
+
+
+def _pillow_garbles(image: Image.Image, tags: Mapping[int, Any]) -> bool:
+    """Of a deep image. It swaps compressed bytes twice, and takes plain planes of colour for planes of bytes."""
+    if tags.get(TAGS.Compression, UNCOMPRESSED) != UNCOMPRESSED:
+        return image.mode in ("I", "F") and getattr(tags, "prefix", None) == BIG_ENDIAN
+    return len(image.getbands()) > 1 and tags.get(TAGS.PlanarConfiguration) == PLANES
 
 
 def _grey(image: Image.Image, tags: Mapping[int, Any]) -> np.ndarray:

@@ -119,7 +119,8 @@ def read_sheet(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFra
         if options.sheet is not None and options.sheet not in names:
             raise InputError(f"data.sheet: {path} has no sheet {options.sheet!r}; {suggest(options.sheet, names)}")
         wanted = options.like.sheet if isinstance(options.like, TableLayout) else options.sheet
-        for name in [wanted] if wanted in names else names:
+        hidden_last = sorted(names, key=lambda name: book.book[name].sheet_state != "visible")
+        for name in [wanted] if wanted in names else hidden_last:
             if not (sheet := book.parse(name, header=None, dtype=object, na_filter=False)).empty:
                 if name != wanted and len(names) > 1:
                     notes.append(f"{path.name}: of the sheets {listing(names)}, {name!r} is read; see data.sheet")

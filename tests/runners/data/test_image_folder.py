@@ -191,11 +191,18 @@ def test_only_deep_colours_and_rare_types_need_the_extra(load, folder, monkeypat
             load(path=root)
 
 
-def test_compressed_floats_in_the_other_byte_order_are_not_garbled(load, folder):
+@pytest.mark.parametrize(
+    ("pixels", "kind", "form"),
+    [
+        (GREY[:, None], np.float32(1), {"byteorder": ">", "compression": "lzw", "predictor": True}),
+        (BYTES.transpose(0, 3, 1, 2), np.uint16(257), {"planarconfig": "separate", "photometric": "rgb"}),
+    ],
+)
+def test_tiffs_that_pillow_garbles_are_read_whole(load, folder, pixels, kind, form):
     root = folder(GREY)
-    for file, pixels in zip(sorted(root.glob("*/*")), GREY.astype(np.float32), strict=True):
-        file.write_bytes(imagecodecs.tiff_encode(pixels, byteorder=">", compression="lzw", predictor=True))
-    assert np.array_equal(load(path=root, test_path=root).test.features[:, 0], GREY)
+    for file, planes in zip(sorted(root.glob("*/*")), pixels * kind, strict=True):
+        file.write_bytes(imagecodecs.tiff_encode(planes.squeeze().copy(), **form))
+    assert np.array_equal(load(path=root, test_path=root).test.features, pixels)
 
 
 def test_a_model_that_the_first_release_trained_on_black_images_still_gets_them(load, folder):

@@ -109,6 +109,14 @@ def test_a_sheet_is_chosen_by_name_and_its_numbers_keep_their_values(load, tmp_p
         load(path=path, sheet="secnd")
 
 
+def test_a_hidden_sheet_is_passed_over(load, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        TABLE[:2].to_excel(book, sheet_name="lookup", index=False)
+        TABLE.to_excel(book, sheet_name="rows", index=False)
+        book.sheets["lookup"].sheet_state = "hidden"
+    assert any("'rows' is read" in note for note in load(path=path).notes)
+
+
 def test_parquet_without_its_extra_says_what_to_install(load, tmp_path, monkeypatch):
     TABLE.to_parquet(tmp_path / "t")
     monkeypatch.setattr("runners.data.tables.frames.find_spec", lambda name: None)
