@@ -1,5 +1,6 @@
 """A method for many labels on one machine, with scikit-learn's interface."""
 
+import inspect
 import warnings
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, column_or_1d, validate_data
 
 from algorithms.multilabel.base import MultilabelMethod
-from netsim.errors import InputError
+from netsim.errors import InputError, suggest
 from netsim.limits import usable_cores
 
 SCORES_AT_ONCE = 1 << 22
@@ -27,6 +28,13 @@ class LabelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _method: ClassVar[type[MultilabelMethod]]
     _threshold: ClassVar[float] = 0.0
     """The score above which `predict` gives a label."""
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        known = inspect.signature(cls.__init__).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in known.values())
+        if not takes_any and (name := min(options.keys() - known, default=None)):
+            raise InputError(f"{cls.__name__}.{name}: unknown key; {suggest(name, list(known)[1:])}")
+        return super().__new__(cls)  # type: ignore[no-any-return]
 
     def fit(self, X: Any, y: Any) -> Self:
         given = self.get_params()

@@ -26,6 +26,7 @@ SIGNALLED = 128
 # A launcher may kill all processes when one fails, so the silent ones give the first time to speak.
 FIRST_WORD_S = 2.0
 FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+BAD_PATH = errno.EACCES, errno.ENAMETOOLONG
 
 
 def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -92,6 +93,9 @@ def exit_status(action: Callable[[], int], speak: bool = True) -> int:
             # Files are written under `writing`, which names them.
             _drop_output()
             status, message = BAD_INPUT, f"cannot write to standard output: {error.strerror}"
+        elif isinstance(error, OSError) and error.errno in BAD_PATH and error.filename is not None:
+            # Even asking whether such a path exists fails.
+            status, message = BAD_INPUT, f"cannot use {error.filename}: {error.strerror}"
         else:
             raise
     if speak:

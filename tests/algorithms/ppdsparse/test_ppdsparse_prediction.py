@@ -73,3 +73,8 @@ def test_the_estimator_shows_its_weights_and_takes_any_random_state():
     np.testing.assert_allclose(scores, classifier.decision_function(rows), atol=1e-5)
     with pytest.raises(ValueError, match=r"PPDSparseClassifier\.preset"):
         PPDSparseClassifier(preset="quick").fit(rows, np.arange(30) % 3)
+
+
+def test_a_misspelt_option_of_the_estimator_is_named():
+    with pytest.raises(InputError, match="did you mean 'l1'"):
+        PPDSparseClassifier(l11=1)

@@ -145,3 +145,8 @@ main()
 """
     job = mpirun(2, "-c", code, "real", cwd=tmp_path, timeout=60)
     assert (job.returncode, "Traceback" in job.stderr, "BAD TERMINATION" in job.stdout) == (130, False, False)
+
+
+def test_a_path_that_the_system_refuses_gets_a_message(capsys):
+    assert sim.main(["consensus", "--out", "p" * 300]) == 2
+    assert capsys.readouterr().err.endswith(": File name too long\n")
