@@ -41,10 +41,7 @@ AUDITED_LENGTHS = 3
 
 
 class Audit:
-    """A simulated run in which every step is watched: what it sends and receives, and what it does to its state.
-
-    It is longer than the scenario, so that a message which is due later can be told from one that is never received.
-    """
+    """A simulated run in which every step is watched: what it sends and receives, and what it does to its state."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.unread: defaultdict[tuple[int, int, Tag], deque[int]] = defaultdict(deque)
@@ -59,7 +56,7 @@ class Audit:
         """The first step that changed the state that it was given."""
         self.unsavable: str | None = None
         self._experiment = Experiment(scenario, CPU)
-        self.steps = AUDITED_LENGTHS * (scenario.steps or 0)
+        self.steps = scenario.steps or 0
         Simulation(*self._experiment.hardware()).run(self._run_node)
 
     async def _run_node(self, comm: Communicator) -> None:
@@ -69,6 +66,8 @@ class Audit:
             await node.step(_Bookkeeper(comm, self, node.steps))
             if self._packed(given) != before:
                 self.first_change = min(self.first_change or node.steps, node.steps)
+        if self.steps and not algorithm.asynchronous:
+            await node.finish(_Bookkeeper(comm, self, node.steps))
         try:
             node.pack()
         except UnsavableError as error:
@@ -276,7 +275,9 @@ class Contract:
 
     @cached_property
     def _audit(self) -> Audit:
-        return Audit(self._scenario)
+        """Of a longer run, so that a message which is due later can be told from one that is never received."""
+        longer = [f"steps={AUDITED_LENGTHS * self._scenario.steps}"] if self._scenario.steps else []
+        return Audit(load_scenario(self._request.scenario, [*self._request.overrides, *longer]))
 
     def _run(self, *overrides: str, resuming: RunFolder | None = None) -> RunFolder:
         folder = resuming or RunFolder(next(self._folders))

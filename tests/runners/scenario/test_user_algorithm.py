@@ -195,6 +195,21 @@ def test_the_contract_catches_each_kind_of_mistake(body, claim, message, mine, t
     assert message in Contract(request, tmp_path).checks()[claim]()
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        stepping("if t == 0: comm.send((), (comm.rank + 1) % 3)")
+        + "\nasync def finish(self, comm, task, state):\n    await comm.recv((comm.rank - 1) % 3)\n    return state",
+        "horizon: int = 0\ndef for_steps(self, steps): return self.model_copy(update={'horizon': steps})\n"
+        + stepping("1 / (self.horizon - t)"),
+    ],
+    ids=["a message that `finish` receives", "a schedule that ends with the run"],
+)
+def test_the_audit_is_a_whole_run_of_its_own_length(body, mine, tmp_path):
+    request = RunRequest(BUNDLED / "default.toml", [*check.SMALL_RUN, f"algorithm.name={mine(body)}"])
+    assert Contract(request, tmp_path).checks()["leaves no stray messages"]() is None
+
+
 def test_only_the_nodes_that_a_method_names_are_evaluated_and_can_diverge(mine, simulate):
     body = "def evaluated_state(self, task, state): return State(state.x + 1) if task.rank else None\n"
     body += "async def step(self, comm, task, state, t): return State(np.full(2, comm.rank or np.nan, np.float32))"
