@@ -1,7 +1,8 @@
 """Remakes the figures that the docs show: python figures/make.py [STUDY ...]
 
-Each study is simulated afresh into results/figures/, and then plotted. All of them take about fifteen
-minutes on two cores. The Fashion-MNIST ones download that data set once.
+Each study is simulated afresh into results/figures/, and then plotted. All of them take about half
+an hour on two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in
+the current folder.
 """
 
 import re
@@ -19,6 +20,10 @@ RESULTS = FIGURES.parent / "results" / "figures"
 TUTORIAL = "tutorial"
 SE = "--where algorithm=se-dscgdm"
 PERIODS = " ".join([SE, *(f"--where 'algorithm=ce-dscgdm period={period}'" for period in (4, 8, 16))])
+
+COSTS = {"steps": "steps", "time": "time_s", "megabytes": "bytes"}
+# The manual names the text that its figure is made from. It is not part of the project.
+SETTINGS = {"sweeps/world": ["--set", "data.path=tinyshakespeare.txt"]}
 
 # For a single run, which of its own figures to keep.
 RUNS = {
@@ -41,6 +46,10 @@ SWEEPS = {
         "topologies.png": "",
         "topologies_time.png": "--x gap --y time_s_to_target",
         "topologies_megabytes.png": "--x gap --y bytes_to_target",
+    },
+    "sweeps/world": {"world.png": ""},
+    "sweeps/thousand_nodes": {
+        f"thousand_{cost}.png": f"--x gap --y {number}_to_target" for cost, number in COSTS.items()
     },
     "sweeps/bias": {"bias.png": "--x steps --y gradient_norm"},
     "sweeps/compression": {"compression.png": "--x mb --y test_loss"},
@@ -72,7 +81,7 @@ def make(study: str) -> None:
         check(subprocess.call([sys.executable, "compare.py"], cwd=folder))
         shutil.copyfile(folder / "extra.png", FIGURES / "tutorial.png")
     else:
-        check(sweep.main([study, "--device", "cpu", "--out", str(folder)]))
+        check(sweep.main([study, *SETTINGS.get(study, []), "--device", "cpu", "--out", str(folder)]))
         for name, options in SWEEPS[study].items():
             check(plot.main([str(folder), *shlex.split(options), "-o", str(FIGURES / name)]))
 

@@ -17,7 +17,7 @@ LEAST_PIECE_BYTES, PIECES, MOST_BACKLOG_BYTES = 2**15, 64, 2**24
 # A stream keeps as much on its way as got through in this long and three round trips, which is more than TCP does.
 BACKLOG_S = 0.4
 
-Pair = tuple[int, int]
+RankPair = tuple[int, int]
 
 
 class Clock(Protocol):
@@ -52,7 +52,9 @@ async def latencies(comm: Communicator, clock: Clock, ranks: Sequence[int], trip
     return symmetric
 
 
-async def stream(comm: Communicator, clock: Clock, pairs: Sequence[Pair], seconds: float, rtt: float) -> list[float]:
+async def stream(
+    comm: Communicator, clock: Clock, pairs: Sequence[RankPair], seconds: float, rtt: float
+) -> list[float]:
     """Each source sends its targets all that they can take. No rank is both.
 
     Returns this rank's bytes a second in three overlapping stretches, after the first fifth of that time.
@@ -101,7 +103,7 @@ def _slope(times: np.ndarray, sizes: np.ndarray) -> float:
     return float(((sizes[later] - sizes[earlier]) / (times[later] - times[earlier])).min(axis=0).max())
 
 
-async def _get_ready(comm: Communicator, pair: Pair) -> None:
+async def _get_ready(comm: Communicator, pair: RankPair) -> None:
     """So that the target is waiting by the time the source sends."""
     source, target = pair
     if comm.rank == target:
@@ -110,7 +112,7 @@ async def _get_ready(comm: Communicator, pair: Pair) -> None:
         await comm.recv(target, PING)
 
 
-async def train(comm: Communicator, clock: Clock, pair: Pair, count: int, size: int) -> np.ndarray:
+async def train(comm: Communicator, clock: Clock, pair: RankPair, count: int, size: int) -> np.ndarray:
     """One rank sends another so many messages at once. Returns when each arrived."""
     (source, target), times = pair, np.zeros(count)
     await _get_ready(comm, pair)
@@ -125,7 +127,7 @@ async def train(comm: Communicator, clock: Clock, pair: Pair, count: int, size: 
 
 
 async def delays_under_load(
-    comm: Communicator, clock: Clock, pair: Pair, loaders: Sequence[int], seconds: float, rtt: float, gap_s: float
+    comm: Communicator, clock: Clock, pair: RankPair, loaders: Sequence[int], seconds: float, rtt: float, gap_s: float
 ) -> np.ndarray:
     """One rank sends an empty message every `gap_s` to another, which the loaders flood. Returns when each arrived."""
     (source, target), times = pair, np.zeros(int(seconds / gap_s))
@@ -153,7 +155,7 @@ async def delays_under_load(
     return arrivals
 
 
-async def overtaking(comm: Communicator, clock: Clock, pair: Pair, size: int) -> float:
+async def overtaking(comm: Communicator, clock: Clock, pair: RankPair, size: int) -> float:
     """How long before a message of this size an empty one arrives that was sent after it."""
     (source, target), lead = pair, 0.0
     await _get_ready(comm, pair)

@@ -32,7 +32,7 @@ def label_value(value: object) -> object:
 
 
 Column = Annotated[str | int, BeforeValidator(name_or_number)]
-Columns = Annotated[list[Column], BeforeValidator(listed)]
+ColumnList = Annotated[list[Column], BeforeValidator(listed)]
 Label = Annotated[bool | int | float | str, BeforeValidator(label_value)]
 Labels = Annotated[list[Label], BeforeValidator(listed), Field(min_length=1)]
 
@@ -64,9 +64,9 @@ class LabelledData(Options):
     """The table column that says which silo owns each row. It is never a feature."""
     label: Column | None = None
     """The table column that holds the label, by name or by number from 1. The last if left out."""
-    ignore: Columns | None = None
+    ignore: ColumnList | None = None
     """Table columns that are not features, such as identifiers."""
-    categorical: Columns | None = None
+    categorical: ColumnList | None = None
     """Table columns whose values are categories, even where they look like numbers."""
     missing: Annotated[list[str], BeforeValidator(spellings)] | None = None
     """Further spellings of a missing value in a table, such as "-999", besides an empty cell, NA and ?."""
