@@ -13,7 +13,7 @@ TOPOLOGIES: dict[str, type[Topology]] = by_name(
     shapes.Grid,
     shapes.Torus,
     shapes.Hypercube,
-    shapes.Tree,
+    shapes.BalancedTree,
     shapes.Barbell,
     shapes.Complete,
     drawn.RandomRegular,

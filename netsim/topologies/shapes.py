@@ -104,7 +104,7 @@ class Hypercube(Shape):
         return nodes.bit_count() == 1
 
 
-class Tree(Shape):
+class BalancedTree(Shape):
     """A tree with node 0 at its root, filled level by level."""
 
     name = "tree"

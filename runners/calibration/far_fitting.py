@@ -9,7 +9,7 @@ from netsim.hardware.cubic import LEAST_TIMEOUT_S
 from netsim.hardware.network_model import NetworkModel
 from netsim.hardware.tcp_kernel import ENVELOPE_BYTES, SEGMENT_BYTES
 from runners.calibration import far_probes as probes
-from runners.calibration.far_probes import Clock, Pair, share
+from runners.calibration.far_probes import Clock, RankPair, share
 from runners.calibration.quantities import write_bandwidth, write_seconds, write_size
 
 USUAL = NetworkModel()
@@ -54,7 +54,7 @@ async def fit_far_network(comm: Communicator, clock: Clock, least: np.ndarray, l
     return {"fabric": "switch", "protocol": "tcp", **links, **keys}
 
 
-def _largest(by_pair: np.ndarray) -> Pair:
+def _largest(by_pair: np.ndarray) -> RankPair:
     return divmod(int(by_pair.argmax()), len(by_pair))
 
 
@@ -86,7 +86,7 @@ def _are_alike(values: np.ndarray) -> bool:
     return bool(np.ptp(values) <= ALIKE * values.max())
 
 
-async def _window_keys(comm: Communicator, clock: Clock, pair: Pair, rtt: float) -> dict[str, Any]:
+async def _window_keys(comm: Communicator, clock: Clock, pair: RankPair, rtt: float) -> dict[str, Any]:
     """From how many messages of a train arrive before the sender can have heard back, before and after a silence."""
 
     async def first_flight() -> int:
@@ -120,13 +120,13 @@ async def _group_rates(comm: Communicator, clock: Clock, rtt: float, outwards: b
     return await share(comm, own)
 
 
-async def _pair_rates(comm: Communicator, clock: Clock, pair: Pair, rtt: float) -> np.ndarray:
+async def _pair_rates(comm: Communicator, clock: Clock, pair: RankPair, rtt: float) -> np.ndarray:
     rates = await probes.stream(comm, clock, [pair], STREAM_S + STREAM_TRIPS * rtt, rtt)
     received: np.ndarray = (await share(comm, rates))[pair[1]]
     return received
 
 
-async def _eager_limit(comm: Communicator, clock: Clock, pair: Pair, rtt: float) -> float | None:
+async def _eager_limit(comm: Communicator, clock: Clock, pair: RankPair, rtt: float) -> float | None:
     """A message that waits for its receiver's consent is overtaken by the next."""
 
     async def is_eager(size: int) -> bool:
