@@ -24,7 +24,7 @@ STAGES = [
         "algorithm.loss": ["squared-hinge", "hinge"],
         "algorithm.c": [0.25, 0.5, 1.0, 2.0, 4.0],
     },
-    {"algorithm.l1": [0.0, 0.01, 0.03, 0.1]},
+    {"algorithm.l1": [0.01, 0.0, 0.03, 0.1]},
 ]
 # Enough to rank the candidates, and quicker.
 WHILE_CHOOSING = {"data.validation": 0.2, "algorithm.tolerance": 0.05}

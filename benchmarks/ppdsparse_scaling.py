@@ -26,7 +26,7 @@ from measuring import measure, show_ratio
 REPEATS = 3
 FULL_SIZE = {"rows": 500_000, "features": 200_000, "labels": 50_000}
 SPEED = 7e9
-MANY_LABELS = ["data.rows=100000", "data.labels=100000", 'network.latency="0.05 ms"', 'network.bandwidth="100 Gbit/s"']
+MANY_LABELS = ["data.labels=100000", 'network.latency="0.05 ms"', 'network.bandwidth="100 Gbit/s"']
 MEMORY_CASES = {
     "Hardly any": "rows=100 labels=5",
     "Many rows": "rows=500000 labels=5 features=200000",
