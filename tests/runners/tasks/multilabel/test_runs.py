@@ -44,7 +44,8 @@ def test_the_model_is_the_estimators_for_any_nodes_threads_schedule_and_backend(
     # Only one rank of a host reads the data, and so comes upon the labels' file.
     for name, matrix in ("X", train.features), ("Y", train.labels):
         sparse.save_npz(tmp_path / f"{name}.npz", matrix)
-    commands[0] += sets(f"data={{path='{tmp_path}/X.npz', test_path='{tmp_path}/X.npz'}}")
+    data = f"data={{path='{tmp_path}/X.npz', test_path='{tmp_path}/X.npz'}}"
+    commands.append([SMALL[0], *sets(data, "topology.nodes=3"), "--dry-run"])
     job = mpirun(3, "-c", RUN_EACH, json.dumps(commands))
     assert job.returncode == 0, job.stderr
     assert {summary_of(folder)["model_sha256"] for folder in folders + real} == {summary_of(alone)["model_sha256"]}
