@@ -27,7 +27,7 @@ from runners.tasks.multilabel.options import MultilabelData
 MULTICLASS = "wordnet_rarest"
 SETS = ["bibtex", "eurlexdev", "delicious", "wordnet", MULTICLASS]
 PARTS = {"path": "train", "test_path": "test"}
-SAMPLED_LABELS = 40
+SAMPLED_LABELS = 20
 TURNS = 5
 
 
@@ -46,13 +46,13 @@ def keep_rarest_labels(sources: dict[str, Path], targets: dict[str, Path]) -> No
         targets[key].write_bytes(lzma.compress("\n".join([*rows, ""]).encode(), preset=0))
 
 
-def training_rows(files: dict[str, Path]) -> SparseSplit:
-    return load_dataset(MultilabelData(**files, transform="tfidf"), seed=0).train
+def training_rows(files: dict[str, Path], transform: str = "tfidf") -> SparseSplit:
+    return load_dataset(MultilabelData(**files, transform=transform), seed=0).train
 
 
-def estimate_dismec(files: dict[str, Path]) -> float:
+def estimate_dismec(rows: SparseSplit) -> float:
     """From labels that are spread evenly by frequency."""
-    labels = DiSMEC().items(*training_rows(files), seed=0)
+    labels = DiSMEC().items(*rows, seed=0)
     count, started = len(labels.costs), time.process_time()
     for at in range(SAMPLED_LABELS):
         labels.solve(int((at + 0.5) * count / SAMPLED_LABELS))
@@ -66,17 +66,15 @@ def make_tables(data: Path, out: Path, names: list[str]) -> None:
         if name == MULTICLASS:
             keep_rarest_labels(files_of(data, "wordnet"), files)
         settings = [f"data.{key}={path}" for key, path in files.items()]
-        # The poster's number of cores. EUR-Lex comes weighted already.
-        settings += [
-            "topology.nodes=100",
-            "network.bandwidth=10 Gbit/s",
-            *["data.transform=unit"] * (name == "eurlexdev"),
-        ]
+        transform = "unit" if name == "eurlexdev" else "tfidf"  # it comes weighted already
+        settings += [f"data.transform={transform}", "topology.nodes=100", "network.bandwidth=10 Gbit/s"]
         words = [word for setting in settings for word in ("--set", setting)]
-        is_large = name.startswith("wordnet")
-        table.main([*words, "--out", str(out / name), "--resume", *["--skip", "dismec"] * is_large])
-        if is_large:
-            print(f"DiSMEC would take about {estimate_dismec(files):,.0f} CPU s\n", flush=True)
+        estimates = name.startswith("wordnet")
+        table.main([*words, "--out", str(out / name), "--resume", *["--skip", "dismec"] * estimates])
+        if estimates:
+            print(
+                f"DiSMEC would take about {estimate_dismec(training_rows(files, transform)):,.0f} CPU s\n", flush=True
+            )
 
 
 def time_forest(data: Path | None) -> None:
