@@ -152,7 +152,10 @@ def release(path: Path) -> None:
     with suppress(OSError):
         status = path.stat()
         for log in _watching.get():
-            log._protected.pop((status.st_dev, status.st_ino), None)
+            # Or the next run under the same outer log would find that it has changed.
+            for name in filter(None, [log._protected.pop((status.st_dev, status.st_ino), None), path.absolute()]):
+                log._stamps.pop(name, None)
+                log._digests.pop(name, None)
 
 
 def input_at(path: Path) -> Path | None:
