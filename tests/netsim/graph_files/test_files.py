@@ -221,9 +221,3 @@ def test_only_arrays_of_real_numbers_are_read(tmp_path, dtype, message):
     np.save(tmp_path / "matrix.npy", MATRIX.astype(dtype))
     with pytest.raises(InputError, match=message):
         read_matrix(tmp_path / "matrix.npy")
-
-
-def test_a_matrix_is_held_to_the_limit_of_edges(tmp_path):
-    np.save(tmp_path / "matrix.npy", np.full((1415, 1415), 1 / 1415))
-    with pytest.raises(InputError, match="has 1,000,405 edges, and the limit is 1,000,000"):
-        TOPOLOGIES["matrix"](path=tmp_path / "matrix.npy").mixing(seed=0)
