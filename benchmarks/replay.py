@@ -16,9 +16,10 @@ from measuring import show_ratio
 from netsim.backends.simulated.player import Player
 from runners.cli.runs import ConsoleReporter
 from runners.scenario.files import BUNDLED
+from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import load_scenario
 from runners.storage.archive import read_tapes
-from runners.storage.results import METRICS, SCENARIO, SUMMARY, TAPE
+from runners.storage.results import METRICS, SCENARIO, SUMMARY, TAPE, RunFolder
 from runners.sweeps.jobs import replay_point, train_point
 from runners.training.experiment import Hardware
 
@@ -28,7 +29,9 @@ STEPS = 100
 def point(folder: Path, name: str, *overrides: str) -> Path:
     settings = [f"data.path={folder}/images.npz", "model.name=cnn", f"steps={STEPS}", *overrides]
     (folder / name).mkdir()
-    (folder / name / SCENARIO).write_text(load_scenario(BUNDLED / "default.toml", settings).to_toml())
+    scenario = load_scenario(BUNDLED / "default.toml", settings)
+    (folder / name / SCENARIO).write_text(scenario.to_toml())
+    RunFolder(folder / name).write_fingerprint(Fingerprints().of(scenario))
     return folder / name
 
 

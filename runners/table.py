@@ -15,15 +15,14 @@ from runners.storage.destination import new_folder
 from runners.storage.results import LOG, RunFolder
 from runners.storage.saving import save_text
 from runners.studies.outcomes import outcome_of
-from runners.studies.poster import METHODS, DataSummary, poster_table
+from runners.studies.poster import DataSummary, poster_table
 from runners.studies.tables import ResultsTable, as_latex, as_markdown, as_text
 from runners.sweeps.definition import Point
 from runners.sweeps.folder import SweepFolder, find_folder
 from runners.sweeps.methods import load_methods
+from runners.tasks.multilabel.poster import METHODS, SLOWEST
 
 FILES = {"table.md": as_markdown, "table.tex": as_latex}
-# By far the slowest, so that the others are in the table by the time that it starts.
-LAST = "dismec"
 
 
 @command
@@ -49,7 +48,7 @@ def main(argv: list[str] | None) -> int:
     with folder.held():
         console.show_remarks(warnings=folder.check_resumable())
         table = _write(folder, sweep.points, data, refused)
-        for point in sorted(sweep.points, key=lambda point: point.folder_name == LAST):
+        for point in sorted(sweep.points, key=lambda point: point.folder_name == SLOWEST):
             if point.folder_name not in args.skip and not folder.is_finished(point):
                 refused |= _train(point, folder)
                 table = _write(folder, sweep.points, data, refused)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from algorithms.annotations import csr_matrix
 from algorithms.multilabel.base import LabelTraining, MultilabelMethod, Trained
-from algorithms.multilabel.items import Items, Result
+from algorithms.multilabel.items import Result, WorkItems
 from algorithms.multilabel.schedules import LabelPlan, LabelTask, Schedule, deal, restart_queue, start_schedule
 from netsim import Communicator, gather
 
@@ -26,7 +26,7 @@ class LabelState(NamedTuple):
 
 
 class Dealing(LabelTraining):
-    def __init__(self, items: Items, seed: int, nodes: int, threads: int) -> None:
+    def __init__(self, items: WorkItems, seed: int, nodes: int, threads: int) -> None:
         self._items, self._seed = items, seed
         self._plan = LabelPlan(items.divided(nodes * threads), nodes, threads)
         self._undivided = LabelPlan(items, nodes, threads)
@@ -75,7 +75,7 @@ class DealtMethod(MultilabelMethod):
         return self.schedule == "queue"
 
     @abstractmethod
-    def items(self, features: csr_matrix, labels: csr_matrix, seed: int) -> Items:
+    def items(self, features: csr_matrix, labels: csr_matrix, seed: int) -> WorkItems:
         """Calls `require_memory` before it builds anything large."""
 
     def prepare(self, features: csr_matrix, labels: csr_matrix, seed: int, nodes: int) -> LabelTraining:
@@ -114,7 +114,7 @@ class DealtMethod(MultilabelMethod):
             results.update(zip(items.tolist(), _unflatten(arrays, len(items)), strict=True))
         return state._replace(results=tuple(results[item] for item in sorted(results)))
 
-    def _solve(self, items: Items, chunk: range) -> list[tuple[Result, float]]:
+    def _solve(self, items: WorkItems, chunk: range) -> list[tuple[Result, float]]:
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(items.solve, chunk))
 

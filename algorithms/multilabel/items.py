@@ -16,7 +16,7 @@ Result: TypeAlias = tuple[np.ndarray, ...]
 """Only arrays, as many for each item, so that it can be sent and saved. It comes back as a plain tuple."""
 
 
-class Items(ABC):
+class WorkItems(ABC):
     """Read-only once built, so that threads and simulated nodes can share it."""
 
     costs: Sequence[float]

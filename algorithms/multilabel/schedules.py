@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from algorithms.multilabel.items import Items
+from algorithms.multilabel.items import WorkItems
 from algorithms.tasks import Task
 from netsim import Communicator, gather
 
@@ -23,7 +23,7 @@ NONE_LEFT = -1
 
 
 class LabelPlan:
-    def __init__(self, items: Items, nodes: int, threads: int) -> None:
+    def __init__(self, items: WorkItems, nodes: int, threads: int) -> None:
         self.items, self.nodes = items, nodes
         self.chunks = _cut(items.costs, nodes, threads)
         self.costs = np.array([sum(items.costs[item] for item in chunk) for chunk in self.chunks])

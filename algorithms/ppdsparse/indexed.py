@@ -46,7 +46,7 @@ ROWS_TO_DOUBLE = 600_000
 MAX_SLOWDOWN = 3
 
 
-class Workspace(NamedTuple):
+class IndexedWorkspace(NamedTuple):
     """Blank between two labels."""
 
     sets: ActiveSets
@@ -59,7 +59,7 @@ class Workspace(NamedTuple):
     weights: NDArray[np.float32]
 
 
-class IndexedProblem(ActiveSetProblem[Workspace]):
+class IndexedProblem(ActiveSetProblem[IndexedWorkspace]):
     search = "indexed"
 
     def __init__(self, features: Any, labels: Any, settings: PPDSparseSettings, seed: int) -> None:
@@ -77,9 +77,9 @@ class IndexedProblem(ActiveSetProblem[Workspace]):
     def warm_up(self) -> None:
         IndexedProblem(np.eye(2), np.eye(2), self.settings, seed=0).solve(0)
 
-    def allocate_workspace(self) -> Workspace:
+    def allocate_workspace(self) -> IndexedWorkspace:
         rows, features = len(self.original_rows), len(self.original_features)
-        return Workspace(
+        return IndexedWorkspace(
             sets=allocate_active_sets(rows, features, lanes=1),
             lists=allocate_shortlists(rows, lanes=1),
             scores=np.zeros(rows, np.float32),
@@ -90,7 +90,7 @@ class IndexedProblem(ActiveSetProblem[Workspace]):
             weights=np.empty(features + 1, np.float32),
         )
 
-    def solve_in(self, labels: NDArray[np.int32], space: Workspace) -> tuple[BlockResult, float]:
+    def solve_in(self, labels: NDArray[np.int32], space: IndexedWorkspace) -> tuple[BlockResult, float]:
         results, work, sets = [], 0, space.sets
         for label in labels[:, None]:
             start(sets, label, self.label_starts, self.positive_rows, self.random_keys)
@@ -116,7 +116,7 @@ def sort_columns(index: InvertedIndex) -> None:
 
 @kernel
 def optimise(
-    data: CsrRows, index: InvertedIndex, signed: bool, objective: DualObjective, preset: Preset, space: Workspace
+    data: CsrRows, index: InvertedIndex, signed: bool, objective: DualObjective, preset: Preset, space: IndexedWorkspace
 ) -> tuple[int, int]:
     """Solve the label that has been started. Returns how many features are listed, and the work done."""
     sets, lists, floor = space.sets, space.lists, preset.tolerance - 1
@@ -144,7 +144,7 @@ def optimise(
 
 
 @inlined
-def list_features(data: CsrRows, rows: NDArray[np.uint32], space: Workspace, listed: int) -> int:
+def list_features(data: CsrRows, rows: NDArray[np.uint32], space: IndexedWorkspace, listed: int) -> int:
     end = np.uint64(listed)
     for at, row in enumerate(rows):
         prefetch_rows(data, rows, at, len(rows))
@@ -156,7 +156,7 @@ def list_features(data: CsrRows, rows: NDArray[np.uint32], space: Workspace, lis
 
 
 @inlined
-def read_weights(space: Workspace, listed: int, l1: np.float32, low: np.float32, high: np.float32) -> int:
+def read_weights(space: IndexedWorkspace, listed: int, l1: np.float32, low: np.float32, high: np.float32) -> int:
     """Those that lie outside the two limits. Returns how many."""
     count = np.uint64(0)
     for feature in space.listed[:listed]:
@@ -167,7 +167,7 @@ def read_weights(space: Workspace, listed: int, l1: np.float32, low: np.float32,
 
 
 @inlined
-def indexed_search(index: InvertedIndex, space: Workspace, count: int) -> int:
+def indexed_search(index: InvertedIndex, space: IndexedWorkspace, count: int) -> int:
     """Shortlist rows by the largest positive terms of their scores. Returns the index entries read.
 
     The entries that may be read are shared among the columns in proportion to the squares of their weights.
@@ -201,7 +201,7 @@ def indexed_search(index: InvertedIndex, space: Workspace, count: int) -> int:
 
 
 @kernel
-def extract(space: Workspace, listed: int, l1: np.float32, prune: np.float32) -> int:
+def extract(space: IndexedWorkspace, listed: int, l1: np.float32, prune: np.float32) -> int:
     """Read out the weights larger than `prune`, and leave the rest of the workspace blank. Returns how many."""
     sets, count = space.sets, read_weights(space, listed, l1, -prune, prune)
     for feature in space.listed[:listed]:

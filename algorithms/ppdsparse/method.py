@@ -4,7 +4,7 @@ from typing import Any
 
 from algorithms.multilabel.base import LabelModel
 from algorithms.multilabel.dealing import DealtMethod
-from algorithms.multilabel.items import Items
+from algorithms.multilabel.items import WorkItems
 from algorithms.ppdsparse.settings import DiSMECSettings, PPDSparseSettings
 
 
@@ -24,7 +24,7 @@ class PPDSparse(OneVersusAll, PPDSparseSettings):
 
     name = "ppdsparse"
 
-    def items(self, features: Any, labels: Any, seed: int) -> Items:
+    def items(self, features: Any, labels: Any, seed: int) -> WorkItems:
         from algorithms.ppdsparse.indexed import IndexedProblem
         from algorithms.ppdsparse.solver import PPDSparseProblem
 
@@ -37,7 +37,7 @@ class DiSMEC(OneVersusAll, DiSMECSettings):
 
     name = "dismec"
 
-    def items(self, features: Any, labels: Any, seed: int) -> Items:
+    def items(self, features: Any, labels: Any, seed: int) -> WorkItems:
         from algorithms.ppdsparse.dismec import DiSMECProblem
 
         return DiSMECProblem(features, labels, self)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_matrix, csr_matrix
 
 from algorithms.multilabel.base import Trained
-from algorithms.multilabel.items import Items, Result
+from algorithms.multilabel.items import Result, WorkItems
 from algorithms.multilabel.rows import as_rows, check_training_shapes
 from algorithms.multilabel.schedules import deal
 from algorithms.ppdsparse.assembly import BlockResult, assemble_model
@@ -29,7 +29,7 @@ class Block(NamedTuple):
     cost: float  # an estimate of its work, for balancing
 
 
-class Problem(Items):
+class Problem(WorkItems):
     unit = "labels"
     block_size: int
     blocks: list[Block]  # the most expensive first

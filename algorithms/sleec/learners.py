@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from algorithms.multilabel.base import Trained
-from algorithms.multilabel.items import Items, Result
+from algorithms.multilabel.items import Result, WorkItems
 from algorithms.multilabel.rows import as_rows, check_training_shapes, unit_rows
 from algorithms.sleec.clustering import ROUNDS, cluster_rows
 from algorithms.sleec.embedding import cut_smallest, descend, label_neighbours, ridge
@@ -30,7 +30,7 @@ BYTES_A_VALUE, BYTES_A_CLUSTER_ROW = 5, 20
 WORKING_BYTES_A_NEIGHBOUR, WORKING_BYTES_A_VALUE = 32, 24
 
 
-class Learners(Items):
+class Learners(WorkItems):
     """Item i is learner i % learners' cluster of rank i // learners by size.
 
     A process clusters the rows when it first meets a learner, so that this is on the clock and shared out too.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 from algorithms.annotations import csr_matrix
 from algorithms.multilabel.base import LabelModel
 from algorithms.multilabel.dealing import DealtMethod, LabelState
-from algorithms.multilabel.items import Items
+from algorithms.multilabel.items import WorkItems
 from algorithms.multilabel.schedules import LabelTask
 from algorithms.sleec.settings import SleecSettings
 from netsim import Communicator
@@ -25,7 +25,7 @@ class Sleec(DealtMethod, SleecSettings):
 
         return SleecModel
 
-    def items(self, features: csr_matrix, labels: csr_matrix, seed: int) -> Items:
+    def items(self, features: csr_matrix, labels: csr_matrix, seed: int) -> WorkItems:
         from algorithms.sleec.learners import Learners
 
         return Learners(features, labels, self, seed, self.threads)

@@ -4,7 +4,7 @@ from typing import Any
 
 from algorithms.multilabel.base import LabelModel
 from algorithms.multilabel.dealing import DealtMethod
-from algorithms.multilabel.items import Items
+from algorithms.multilabel.items import WorkItems
 from algorithms.trees.settings import FastXMLSettings, PfastreXMLSettings
 
 
@@ -19,7 +19,7 @@ class FastXML(DealtMethod, FastXMLSettings):
 
         return Forest
 
-    def items(self, features: Any, labels: Any, seed: int) -> Items:
+    def items(self, features: Any, labels: Any, seed: int) -> WorkItems:
         from algorithms.trees.training import FastXMLTrees
 
         return FastXMLTrees(features, labels, self, seed, self.threads)
@@ -36,7 +36,7 @@ class PfastreXML(DealtMethod, PfastreXMLSettings):
 
         return RerankedForest
 
-    def items(self, features: Any, labels: Any, seed: int) -> Items:
+    def items(self, features: Any, labels: Any, seed: int) -> WorkItems:
         from algorithms.trees.training import PfastreXMLTrees
 
         return PfastreXMLTrees(features, labels, self, seed, self.threads)

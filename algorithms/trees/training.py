@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_matrix, csr_matrix, hstack
 
 from algorithms.multilabel.base import Trained
-from algorithms.multilabel.items import Items, Result
+from algorithms.multilabel.items import Result, WorkItems
 from algorithms.multilabel.propensities import inverse_propensities
 from algorithms.multilabel.rows import as_rows, check_training_shapes, unit_rows
 from algorithms.trees.columns import as_columns
@@ -32,7 +32,7 @@ MODEL_COPIES = 3  # the trees as they were sent, the forest, and its file
 DATA_COPIES = 3  # for each thread: a node, its children, and the nodes that wait
 
 
-class FastXMLTrees(Items):
+class FastXMLTrees(WorkItems):
     unit = "trees"
 
     def __init__(self, features: Any, labels: Any, settings: FastXMLSettings, seed: int, threads: int) -> None:

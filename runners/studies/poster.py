@@ -6,16 +6,8 @@ from typing import NamedTuple
 
 from runners.studies.outcomes import RunOutcome
 from runners.studies.tables import ResultsTable
+from runners.tasks.multilabel.poster import METHODS, scores_for
 
-METHODS = {
-    "fastxml": "FastXML",
-    "pfastrexml": "PfastreXML",
-    "sleec": "SLEEC",
-    "pd-sparse": "PD-Sparse",
-    "dismec": "DiSMEC",
-    "ppdsparse": "PPDSparse",
-}
-"""In the poster's order, with its names."""
 REFUSED = "MLE"
 
 
@@ -32,7 +24,7 @@ def poster_table(
     data: DataSummary, nodes: int, outcomes: Mapping[str, RunOutcome], refused: Collection[str]
 ) -> ResultsTable:
     """The `refused` methods are those that failed for want of memory."""
-    scores = {"Accuracy": "test_accuracy"} if data.multiclass else {f"P@{k}": f"p_at_{k}" for k in (1, 3, 5)}
+    scores = scores_for(data.multiclass)
     lines: dict[str, tuple[str, Callable[[float], str]]] = {
         "Training (CPU s)": ("training_cpu_s", _three_digits),
         f"Simulated on {nodes:,} node{'s' * (nodes > 1)} (s)": ("time_s", _three_digits),

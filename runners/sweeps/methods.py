@@ -6,8 +6,8 @@ from pathlib import Path
 from netsim.errors import InputError
 from runners.scenario.files import Override, parse_overrides
 from runners.scenario.loading import load_scenario
-from runners.studies.poster import METHODS
 from runners.sweeps.definition import Point, Sweep, blaming
+from runners.tasks.multilabel.poster import METHODS
 
 AXIS = "algorithm.name"
 

@@ -127,7 +127,8 @@ def test_a_replay_equals_the_full_run(name, simulate, tmp_path):
     taped, replayed = tmp_path / "taped", tmp_path / "replayed"
     for folder, model in (taped, trained), (replayed, full):
         folder.mkdir()
-        shutil.copy(model / "scenario.toml", folder)
+        for file in "scenario.toml", "inputs.json":
+            shutil.copy(model / file, folder)
     assert train_point(taped, "cpu", taped=True, reporter=Reporter) is replay_point(replayed, taped, Reporter) is None
     for folder, model in (taped, trained), (replayed, full):
         assert (folder / "metrics.csv").read_text() == (model / "metrics.csv").read_text()

@@ -175,7 +175,8 @@ def test_a_replay_on_other_hardware_equals_the_full_run(size, command, tmp_path)
     taped, replayed = tmp_path / "taped", tmp_path / "replayed"
     for folder, model in (taped, "trained"), (replayed, "full"):
         folder.mkdir()
-        shutil.copy(tmp_path / model / "scenario.toml", folder)
+        for file in "scenario.toml", "inputs.json":
+            shutil.copy(tmp_path / model / file, folder)
     assert train_point(taped, "cpu", taped=True, reporter=Reporter) is replay_point(replayed, taped, Reporter) is None
     assert (replayed / "metrics.csv").read_text() == (tmp_path / "full/metrics.csv").read_text()
     assert outcome(replayed, "time_shares") == outcome("full", "time_shares")

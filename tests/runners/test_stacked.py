@@ -105,7 +105,12 @@ STACKED = [
     ("ring_k8", "algorithm={name='gt-dscgd', surrogate='softplus'}"),
     ("ring_k8", "algorithm={name='slate-m'}"),
     ("ring_k8", "algorithm={name='dsgd', positives_per_batch=3}", *SKEWED),
-    ("language", "algorithm={name='dsgd', batch_size=2}", "model={width=8, layers=1, heads=2}", "data.context=4"),
+    (
+        "language",
+        "algorithm={name='dsgd', batch_size=2}",
+        "model={width=8, layers=1, heads=2}",
+        "data={path='text.txt', context=4}",
+    ),
     ("multiclass", "algorithm={name='./mine.py:InPlace'}", "compute={speed='1 GFLOP/s'}", "network={}"),
 ]
 GRAPHS = "ring", "star", "one-peer-exponential", "random-matching", "complete"
@@ -114,6 +119,7 @@ GRAPHS = "ring", "star", "one-peer-exponential", "random-matching", "complete"
 @pytest.fixture(autouse=True)
 def _own_code(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "text.txt").write_text(MINE[:400])
     monkeypatch.chdir(tmp_path)
 
 

@@ -166,7 +166,7 @@ def test_a_node_keeps_the_change_that_it_has_not_sent(name, beta, mu):
     "settings",
     [
         ["algorithm={name='streaming-diloco', period=4, fragments=3}", "compression={kind='quantisation', bits=3}"],
-        ["algorithm={name='diloco', period=4}", "compression.kind=random-k"],
+        ["algorithm={name='diloco', period=4, outer_momentum=0.0}", "compression.kind=random-k"],
         ["algorithm={name='fedavg', period=4}", "compression.kind=top-k"],
     ],
     ids=lambda settings: settings[1],

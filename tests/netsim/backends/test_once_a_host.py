@@ -23,6 +23,7 @@ if os.path.exists("/proc/self/maps"):
 array += world.rank
 world.comm.Barrier()
 assert array[0, 0] == world.rank and not os.listdir(sys.argv[1])
+world.comm.Barrier()
 
 def refuse():
     raise InputError("refused")

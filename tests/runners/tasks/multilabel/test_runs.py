@@ -94,9 +94,9 @@ def test_a_queue_is_never_replayed(tmp_path, simulate):
     from runners.sweeps.jobs import train_point
     from runners.training.reporter import Reporter
 
-    (tmp_path / "scenario.toml").write_text(
-        (simulate(*SMALL, "algorithm.schedule=queue") / "scenario.toml").read_text()
-    )
+    run = simulate(*SMALL, "algorithm.schedule=queue")
+    for file in "scenario.toml", "inputs.json":
+        (tmp_path / file).write_text((run / file).read_text())
     assert train_point(tmp_path, "cpu", taped=True, reporter=Reporter) is None
     assert not (tmp_path / "tape.zip").exists()
 

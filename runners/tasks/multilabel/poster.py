@@ -1,0 +1,17 @@
+"""What PPDSparse's poster compares."""
+
+METHODS = {
+    "fastxml": "FastXML",
+    "pfastrexml": "PfastreXML",
+    "sleec": "SLEEC",
+    "pd-sparse": "PD-Sparse",
+    "dismec": "DiSMEC",
+    "ppdsparse": "PPDSparse",
+}
+"""In the poster's order, with its names."""
+SLOWEST = "dismec"
+
+
+def scores_for(multiclass: bool) -> dict[str, str]:
+    """The metrics by their headings."""
+    return {"Accuracy": "test_accuracy"} if multiclass else {f"P@{k}": f"p_at_{k}" for k in (1, 3, 5)}
