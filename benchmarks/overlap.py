@@ -3,15 +3,20 @@
     sudo .venv/bin/python benchmarks/overlap.py
 
 Each network is calibrated once. For each kind of transfer, rounds of it alone are timed, then a fixed amount of
-arithmetic is sized to take as long, and then both run together. The machine should be otherwise idle.
+arithmetic is sized to take as long, and then both run together. Since shaping the links takes its toll of the same
+cores, the rounds are also timed with ranks that sleep for that long, as they would while a GPU computes. The machine
+should be otherwise idle.
 """
 
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +29,9 @@ import netsim
 
 # The ranks, their links, and the MB of a value.
 NETWORKS = [
-    (2, {"rate": "100 Mbit/s"}, 8),
-    (2, {"rate": "1 Gbit/s"}, 60),
-    (2, {"rate": "50 Mbit/s", "delay": "10 ms"}, 4),
-    (4, {"rate": "100 Mbit/s"}, 4),
+    (2, {"rate": "20 Mbit/s"}, 1),
+    (2, {"rate": "100 Mbit/s"}, 5),
+    (2, {"rate": "1 Gbit/s"}, 50),
     (4, {"rate": "20 Mbit/s,50 Mbit/s,30 Mbit/s,40 Mbit/s", "delay": "3 ms,20 ms,8 ms,12 ms"}, 1),
 ]
 KINDS = "all-reduce", "gossip"
@@ -57,20 +61,26 @@ def measure_on_ranks(ranks: int, megabytes: int, output: Path) -> None:
     threadpool_limits(1)
     matrix, found = np.ones((256, 256), np.float32), {}
 
-    def seconds(kind: str | None, products: int) -> float:
-        def multiply() -> None:
-            for _ in range(products):
-                matrix @ matrix
+    def multiply(products: int) -> None:
+        for _ in range(products):
+            matrix @ matrix
 
-        program = rounds(kind, megabytes, multiply if products else None)
-        outcome = netsim.run(program, nx.cycle_graph(ranks), backend="mpi")
+    def seconds(kind: str | None, work: Callable[[], object] | None) -> float:
+        outcome = netsim.run(rounds(kind, megabytes, work), nx.cycle_graph(ranks), backend="mpi")
         found["leads"] = 0 in outcome.results
         return outcome.time_s / ROUNDS
 
+    a_product_s = seconds(None, partial(multiply, TRIAL_PRODUCTS)) / TRIAL_PRODUCTS
     for kind in KINDS:
-        transfer_s = seconds(kind, 0)
-        products = round(TRIAL_PRODUCTS * transfer_s / seconds(None, TRIAL_PRODUCTS))
-        found[kind] = transfer_s, seconds(None, products), seconds(kind, products)
+        transfer_s = seconds(kind, None)
+        busy, asleep = (
+            partial(multiply, round(transfer_s / a_product_s)),
+            partial(time.sleep, transfer_s / STEPS_A_ROUND),
+        )
+        found[kind] = {
+            "busy": (transfer_s, seconds(None, busy), seconds(kind, busy)),
+            "asleep": (transfer_s, transfer_s, seconds(kind, asleep)),
+        }
     if found["leads"]:
         output.write_text(json.dumps(found))
 
@@ -83,12 +93,12 @@ def main() -> None:
                 if bed.mpirun([sys.executable, *words], stdout=subprocess.DEVNULL):
                     sys.exit(f"{' '.join(map(str, words))} failed")
             measured, found = tomllib.loads(profile.read_text()), json.loads(output.read_text())
-        for kind in KINDS:
-            transfer_s, compute_s, both_s = found[kind]
+        for kind, way in itertools.product(KINDS, ("busy", "asleep")):
+            transfer_s, compute_s, both_s = found[kind][way]
             compute = measured["compute"] | {"step_time": f"{compute_s / STEPS_A_ROUND} s", "slowdown": None}
             graph, program = nx.cycle_graph(ranks), rounds(kind, megabytes, tuple)
             predicted_s = netsim.run(program, graph, network=measured["network"], compute=compute).time_s / ROUNDS
-            what = f"{kind} of {megabytes} MB, {ranks} ranks, {'; '.join(links.values())}"
+            what = f"{kind} of {megabytes} MB, {ranks} ranks {way}, {'; '.join(links.values())}"
             detail = f"{both_s:.3f} s; alone, {transfer_s:.3f} s of transfer and {compute_s:.3f} s of compute"
             show_ratio(f"{what}: over the longer", both_s / max(transfer_s, compute_s), detail, at_most=MOST_COST)
             show_ratio("  the prediction's error", abs(predicted_s / both_s - 1), f"{predicted_s:.3f} s", 0, MOST_ERROR)

@@ -6,8 +6,8 @@ import pytest
 from algorithms.sleec.method import Sleec
 from runners import plot, table
 from runners.storage.results import RunFolder
-from runners.studies.poster import METHODS
 from runners.sweeps.workers import Workers
+from runners.tasks.multilabel.poster import METHODS
 from tests.support import sets, summary_of
 
 SMALL = "data.rows=200", "data.features=300", "data.labels=20", "fastxml.trees=3", "pfastrexml.trees=4"
