@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runners.studies.outcomes import RunOutcome
 from runners.studies.tables import ResultsTable
-from runners.tasks.multilabel.poster import METHODS, scores_for
+from runners.tasks.multilabel.poster import METHODS, MODEL_SIZE, PREDICTION_TIME, TRAINING_TIME, scores_for
 
 REFUSED = "MLE"
 
@@ -26,11 +26,11 @@ def poster_table(
     """The `refused` methods are those that failed for want of memory."""
     scores = scores_for(data.multiclass)
     lines: dict[str, tuple[str, Callable[[float], str]]] = {
-        "Training (CPU s)": ("training_cpu_s", _three_digits),
+        "Training (CPU s)": (TRAINING_TIME, _three_digits),
         f"Simulated on {nodes:,} node{'s' * (nodes > 1)} (s)": ("time_s", _three_digits),
         **{f"{label} (%)": (name, lambda share: f"{100 * share:.2f}") for label, name in scores.items()},
-        "Model size (MB)": ("model_bytes", lambda size: _three_digits(size / 1e6)),
-        "Prediction (CPU ms a row)": ("prediction_cpu_s_per_row", lambda seconds: _three_digits(seconds * 1e3)),
+        "Model size (MB)": (MODEL_SIZE, lambda size: _three_digits(size / 1e6)),
+        "Prediction (CPU ms a row)": (PREDICTION_TIME, lambda seconds: _three_digits(seconds * 1e3)),
     }
 
     def cell(method: str, number: str, write: Callable[[float], str]) -> str:

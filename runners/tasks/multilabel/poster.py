@@ -10,6 +10,7 @@ METHODS = {
 }
 """In the poster's order, with its names."""
 SLOWEST = "dismec"
+TRAINING_TIME, MODEL_SIZE, PREDICTION_TIME = "training_cpu_s", "model_bytes", "prediction_cpu_s_per_row"
 
 
 def scores_for(multiclass: bool) -> dict[str, str]:
