@@ -1,66 +1,80 @@
 """The slides' four experiments with a pretrained ResNet-18, on a few thousand real images.
 
-    python benchmarks/resnet_study.py DATA OUT [TASK ...] [--jobs N] [--weights FILE]
+    python benchmarks/resnet_study.py DATA OUT [TASK ...] [--jobs N]
 
-DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). For each task, one sweep
-chooses each setting's learning rate on validation rows. A second trains on all rows at those rates, with other seeds.
-Both go on where they stopped. It is meant for a GPU: all tasks together are about 140,000 steps of a node.
+DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). One sweep chooses each
+method's learning rate on validation rows. A second runs the periods and the ring of 8 at the rate of SE-DSCGDM. Both go
+on where they stopped.
 """
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 import gossiplab
 
-TUNING_SEED, SEEDS = 100, [0, 1, 2]
-SE = {"name": "se-dscgdm"}
-METHODS = {
-    "SE-DSCGDM": SE,
-    "SOAP": {"name": "soap"},
-    "MOAP-V2": {"name": "moap-v2"},
-    "Rebalanced DSGD": {"name": "dsgd", "positives_per_batch": 8, "batch_size": 56},
-    **{f"CE-DSCGDM, p = {period}": {"name": "ce-dscgdm", "period": period} for period in (4, 8, 16)},
-}
-CASES = [{"name": name, "algorithm": method, "topology": {"nodes": 4}} for name, method in METHODS.items()]
-CASES += [{"name": "SE-DSCGDM, 8 nodes", "algorithm": SE, "topology": {"nodes": 8}}]
-RATES = {"adam": [3e-4, 1e-3, 3e-3], "sgd": [0.03, 0.1, 0.3, 1.0]}
-
+SE = "SE-DSCGDM"
+METHODS = {SE: "se-dscgdm", "SOAP": "soap", "MOAP-V2": "moap-v2", "Rebalanced DSGD": "dsgd"}
+RATES = [3e-4, 1e-3, 3e-3]
+PERIODS = [4, 8, 16]
 CIFAR = {"path": "cifar10_subset.npz", "positive": [5, 6, 7, 8, 9]}
-# The data, the steps, the optimiser and the settings.
-TASKS: dict[str, tuple[dict[str, Any], int, str, list[dict[str, Any]]]] = {
-    "cifar10": (CIFAR | {"keep_positives": 0.1}, 200, "adam", CASES),
-    "cifar10-rare": (CIFAR | {"keep_positives": 0.02}, 200, "adam", CASES),
-    "cats-dogs": ({"path": "catdog_subset.npz", "positive": 1, "keep_positives": 0.1}, 100, "adam", CASES),
-    "cifar10-sgd": (CIFAR | {"keep_positives": 0.1}, 200, "sgd", CASES[:1]),
+PETS = {"path": "catdog_subset.npz", "positive": 1}
+
+
+class Task(NamedTuple):
+    data: dict[str, Any]
+    steps: int
+    tuned_on: str
+
+
+TASKS = {
+    "cifar10": Task(CIFAR | {"keep_positives": 0.1, "validation": 0.2}, 128, "cifar10"),
+    "cats-dogs": Task(PETS | {"keep_positives": 0.1, "validation": 0.2}, 64, "cats-dogs"),
+    # A fifth of its 60 positives is too few to choose a rate with.
+    "cifar10-rare": Task(CIFAR | {"keep_positives": 0.02}, 128, "cifar10"),
 }
 
 
-def study(task: str, args: argparse.Namespace) -> None:
-    data, steps, optimizer, cases = TASKS[task]
-    data = data | {"path": args.data.resolve() / data["path"], "image_size": 64, "augment": True}
-    common = {
-        "jobs": args.jobs,
-        "resume": True,
-        "steps": steps,
-        "model": {"name": "resnet18", "start_from": args.weights, "precision": args.precision},
-        "algorithm": {"optimizer": optimizer},
-        "compute": {"step_time": "10 ms"},
-        "network": {"fabric": "switch", "latency": "10 us", "bandwidth": "10 GB/s"},
-    }
-    # With a dozen positives among the validation rows, their AUROC is steadier than their AP.
-    tuned = gossiplab.sweep(
-        over={"case": cases, "seed": [TUNING_SEED]},
-        tune={"metric": "val_auroc", "algorithm.lr": RATES[optimizer]},
-        out=args.out / f"{task}-tuning",
-        data=data | {"validation": 0.2},
-        eval_every=steps,
-        **common,
+def case(name: str, method: str, nodes: int = 4, **options: Any) -> dict[str, Any]:
+    return {"name": name, "algorithm": {"name": method, **options}, "topology": {"nodes": nodes}}
+
+
+def sweep(task: Task, args: argparse.Namespace, folder: str, **arguments: Any) -> pd.DataFrame:
+    return gossiplab.sweep(
+        out=args.out / folder,
+        jobs=args.jobs,
+        resume=True,
+        steps=task.steps,
+        eval_every=task.steps // 4,
+        data=task.data | {"path": args.data.resolve() / task.data["path"], "image_size": 64, "augment": True},
+        model={"name": "resnet18", "start_from": "timm/resnet18.a1_in1k"},
+        algorithm={"optimizer": "adam", "positives_per_batch": 4, "batch_size": 28},
+        compute={"step_time": "10 ms"},
+        network={"fabric": "switch", "latency": "10 us", "bandwidth": "10 GB/s"},
+        **arguments,
     )
-    rates = tuned[tuned.chosen].set_index("case")["algorithm.lr"]
-    chosen = [case | {"algorithm": case["algorithm"] | {"lr": float(rates[case["name"]])}} for case in cases]
-    final = {"data": data, "eval_every": 20, "evaluate_nodes": True}
-    gossiplab.sweep(over={"case": chosen, "seed": SEEDS}, out=args.out / task, **final, **common)
+
+
+def tuned(name: str, args: argparse.Namespace) -> pd.DataFrame:
+    """The run of each method at its best rate. With few validation positives, AUROC is steadier than AP."""
+    cases = [case(label, method) for label, method in METHODS.items()]
+    tune = {"metric": "val_auroc", "algorithm.lr": RATES}
+    runs = sweep(TASKS[name], args, f"{name}-tuning", over={"case": cases}, tune=tune)
+    return runs[runs.chosen]
+
+
+def study(name: str, args: argparse.Namespace) -> pd.DataFrame:
+    task = TASKS[name]
+    best = tuned(task.tuned_on, args)
+    rates = best.set_index("case")["algorithm.lr"].to_dict()
+    cases = [case(f"CE-DSCGDM, p = {p}", "ce-dscgdm", period=p, lr=rates[SE]) for p in PERIODS]
+    cases.append(case(f"{SE}, 8 nodes", METHODS[SE], nodes=8, lr=rates[SE]))
+    if task.tuned_on == name:
+        return pd.concat([best, sweep(task, args, name, over={"case": cases})])
+    methods = [case(label, method, lr=rates[label]) for label, method in METHODS.items()]
+    return sweep(task, args, name, over={"case": methods + cases})
 
 
 if __name__ == "__main__":
@@ -69,8 +83,6 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
     parser.add_argument("--jobs", type=int)
-    parser.add_argument("--weights", default="timm/resnet18.a1_in1k")
-    parser.add_argument("--precision", default="bfloat16", help="use float32 on a CPU")
     arguments = parser.parse_args()
-    for name in arguments.tasks or TASKS:
-        study(name, arguments)
+    for each in arguments.tasks or TASKS:
+        print(study(each, arguments).to_string())
