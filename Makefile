@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The tests start MPI's launcher, which lives beside the environment's python.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install demo test test-gpu lint wheel test-wheel bench
+.PHONY: install demo test test-gpu lint docs wheel test-wheel bench
 
 install: .venv/installed
 
@@ -35,6 +35,9 @@ lint: install
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: install
+	.venv/bin/mkdocs build --strict
 
 # The wheel is built from the sdist, which proves that whole too.
 wheel: install

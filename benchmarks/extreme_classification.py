@@ -1,4 +1,4 @@
-"""The figures of docs/extreme-classification.md, in CPU time on one thread.
+"""The figures of docs/explanation/extreme-baselines.md, in CPU time on one thread.
 
     python benchmarks/extreme_classification.py tables DATA OUT [SET ...]   the poster's table for each set
     python benchmarks/extreme_classification.py forest [DATA]               FastXML's time, beside PPDSparse's

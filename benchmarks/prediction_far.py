@@ -4,7 +4,7 @@
 
 Each seed draws a network: even for a multiple of 3, and else uneven. It is calibrated once, and then each run is made
 once, as a job of its own, so that its connections are new. That takes about eight minutes for each, on a machine that
-should be otherwise idle. The report covers the seeds given, and for the published ones draws figures/prediction.png.
+should be otherwise idle. The report covers the seeds given, and for the published ones draws the figure.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from namespaces import Link, testbed
 from netsim.units import TIME
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/prediction-far"
-FIGURE = RESULTS.parents[1] / "figures/prediction.png"
+FIGURE = RESULTS.parents[1] / "docs/figures/prediction.png"
 PUBLISHED = [201, 202, 203]
 RANKS = 4
 # A message takes the delays of two links, so 2 to 80 ms.

@@ -9,7 +9,7 @@ import time
 
 from simgrid import Actor, Engine, LinkInRoute, Mailbox, NetZone, this_actor
 
-# Plain max-min sharing, as in docs/network.md. SimGrid weighs flows by 1 / latency, which is equal on all routes here.
+# Plain max-min sharing, as in gossiplab. SimGrid weighs flows by 1 / latency, which is equal on all routes here.
 # Its default precision of a nanosecond would blur the times of small messages.
 SETTINGS = "surf/precision:1e-15", "network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0"
 

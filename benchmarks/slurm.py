@@ -22,7 +22,7 @@ from pathlib import Path
 
 from namespaces import OVER_TCP, PATH, Testbed, links_of, testbed
 
-MANUAL = Path(__file__).resolve().parents[1] / "docs/clusters.md"
+MANUAL = Path(__file__).resolve().parents[1] / "docs/how-to/clusters.md"
 # The script asks for its signal two minutes before this, and Slurm looks every 30 s. So a part lasts 90 to 120 s.
 LIMIT_MINUTES = 4
 PATIENCE_S = 900

@@ -1,4 +1,4 @@
-"""Writes docs/scenario-reference.md from the classes that check a scenario: python docs/make_reference.py [FILE]"""
+"""Writes the reference of scenario keys from the classes that check them: python docs/make_reference.py [FILE]"""
 
 # ruff: noqa: E402
 import inspect
@@ -26,7 +26,7 @@ from runners.studies.outcomes import Criterion, Target
 from runners.tasks.modules.models import Model, UserModel
 from runners.tasks.registry import TASKS
 
-PAGE = Path(__file__).with_name("scenario-reference.md")
+PAGE = Path(__file__).parent / "reference/scenario-keys.md"
 # Keys that several choices share are listed once, under these headings.
 FAMILIES: dict[str, dict[type[Options], str]] = {
     "topology": {Topology: "Every topology"},
@@ -102,8 +102,8 @@ def data_tables() -> Iterator[str]:
 
 
 def sections() -> Iterator[str]:
-    yield "# Scenario reference"
-    yield "Every key of a [scenario](scenario.md). `python docs/make_reference.py` writes this page from the code."
+    yield "# Scenario keys"
+    yield "Every key of a [scenario](scenarios.md). `python docs/make_reference.py` writes this page from the code."
     yield "## Top level"
     yield from table(Scenario)
     yield "## Tasks"

@@ -28,7 +28,7 @@ from runners.storage.toml_files import read_toml
 from runners.sweeps.workers import Workers
 from tests.support import ROOT, sets
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Commands that match are not run. Any other must be `cd`, or one of ours.
 LEFT_OUT = {
     "they install, or run the tests": r"^(make|pip|pytest|git|source|export|\.ci/run)\b|-m (pip|venv)\b",
@@ -170,13 +170,13 @@ def _save_blank(figure, file, **options):
         Path(file).touch()
 
 
-def main(folder):
+def main(folder, names):
     world, outcomes = join(), {}
     # Measuring, starting workers and rendering would take most of the time, and have tests of their own.
     calibrate.NETWORK_S = calibrate.COMPUTE_S = 0.2
     Workers.results = _work_in_this_process
     Figure.savefig = _save_blank
-    for page in PAGES:
+    for page in (page for page in PAGES if page.name in names):
         (folder / page.stem).mkdir(exist_ok=True)
         os.chdir(folder / page.stem)
         if world.rank == 0:
@@ -187,4 +187,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

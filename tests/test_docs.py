@@ -21,25 +21,24 @@ from runners.sweeps.definition import load_sweep
 from tests.manual import PAGES, blocks, commands, commands_to_run, save_listings, small_data
 from tests.support import ROOT, mpirun, run, summary_of
 
-# What a page's TOML examples take for granted.
-CONTEXT = dict.fromkeys(["ppdsparse.md", "sparse-data.md"], ("algorithm.name=ppdsparse",))
-
 
 def pages_with(examples):
     return pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(tmp_path_factory, request):
+    """Only the pages that were selected, so that `-k` makes trying one page quick."""
+    selected = [item for item in request.session.items if item.originalname == "test_the_commands_run"]
     folder = tmp_path_factory.mktemp("manual")
-    job = mpirun(2, "-m", "tests.manual", folder, timeout=600)
+    job = mpirun(2, "-m", "tests.manual", folder, *(item.callspec.id for item in selected), timeout=600)
     assert job.returncode == 0, "".join([job.stderr, *(log.read_text() for log in folder.glob("*.log"))])
     return json.loads((folder / "outcomes.json").read_text())
 
 
 def test_the_reference_is_that_of_the_code(tmp_path):
     assert run([sys.executable, "docs/make_reference.py", tmp_path / "page"]).returncode == 0
-    page = ROOT / "docs/scenario-reference.md"
+    page = ROOT / "docs/reference/scenario-keys.md"
     assert page.read_bytes() == (tmp_path / "page").read_bytes(), "run python docs/make_reference.py"
 
 
@@ -55,7 +54,9 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("task", Descent.tasks)
 def test_the_manuals_step_learns_every_differentiable_task(task, simulate, monkeypatch):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(encoding="utf-8"), re.DOTALL)
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/tasks.md").read_text(encoding="utf-8"), re.DOTALL
+    )
     names = {"__name__": __name__, "replace": replace, "gossip": gossip}
     exec(code, names)
 
@@ -80,7 +81,7 @@ def test_the_commands_run(page, outcomes):
 def test_what_is_named_but_not_run_exists(page):
     text = page.read_text(encoding="utf-8")
     typed = "\n".join([*commands(page), *re.findall(r"(?<!`)`([^`\n]+)`", text)])
-    for path in re.findall(r"(?<![\w/])(?:benchmarks|docs|figures|scenarios|tests)/[\w/]+\.(?:py|toml)\b", text):
+    for path in re.findall(r"(?<![\w/])(?:benchmarks|docs|examples|scenarios|tests)/[\w/]+\.(?:py|toml)\b", text):
         assert (ROOT / path).exists(), path
     for target in re.findall(r"^make ([\w-]+)", typed, re.MULTILINE):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text(), target
@@ -103,9 +104,7 @@ def test_the_toml_examples_load(page, tmp_path, monkeypatch):
             if key.endswith("path") and isinstance(value, str):
                 Path(value).touch()
         Path("example.toml").write_text(example, encoding="utf-8")
-        (load_sweep if {"sweep", "tune"} & document.keys() else load_scenario)(
-            tmp_path / "example.toml", CONTEXT.get(page.name, ())
-        )
+        (load_sweep if {"sweep", "tune"} & document.keys() else load_scenario)(tmp_path / "example.toml", ())
 
 
 @pytest.mark.parametrize("name", bundled_names())

@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md refuses at its real size, with little memory to spare."""
+"""Each limit of docs/reference/limits.md refuses at its real size, with little memory to spare."""
 
 import gzip
 import io
@@ -26,7 +26,7 @@ from runners.tasks.supervised.preprocessing import encode_table, fit_columns
 from runners.training.experiment import Experiment
 from tests.support import ROOT
 
-PAGE = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
 ROOM = 300_000_000
 
 

@@ -124,13 +124,14 @@ class Scenario(Options):
     Times and bytes stay the same, but the model's last bits change. It changes nothing under MPI."""
     alone: bool = False
     """Each node trains on its own data as if it were the only one, whatever the method. Nothing is sent. It shows what
-    the sites would get [without each other](sweeps.md#references)."""
+    the sites would get [without each other](../how-to/sweeps.md#references)."""
     gradient_norm: bool = False
     """Also report the norm of the exact gradient at the averaged model. Each costs a pass over all data. The
     convex tasks always report it."""
     evaluate_nodes: bool = False
-    """Also score [each node's own model](sites.md#what-each-node-gets), on its own test rows where it has them. That
-    adds metrics such as `mean_node_test_ap` and `worst_node_test_ap`, nodes.csv, and a folder for each node's model."""
+    """Also score [each node's own model](../how-to/sites.md#what-each-node-gets), on its own test rows where it has
+    them. That adds metrics such as `mean_node_test_ap` and `worst_node_test_ap`, nodes.csv, and a folder for each
+    node's model."""
 
     topology: Topology
     network: NetworkModel

@@ -1,4 +1,7 @@
-"""What all stored formats share: a version, and for what nobody should edit, a seal. docs/formats.md has the rules."""
+"""What all stored formats share: a version, and for what nobody should edit, a seal.
+
+docs/reference/formats.md has the rules.
+"""
 
 import hashlib
 import json

@@ -17,18 +17,18 @@ def blocks(page, language):
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for code in blocks("own-algorithm.md", "python") + blocks("python.md", "python"):
+    for code in blocks("tutorials/own-method.md", "python") + blocks("how-to/python.md", "python"):
         (tmp_path / code.split()[1]).write_text(code.replace("steps=1500", "steps=30"))
     return tmp_path
 
 
 def test_the_tutorials_method_is_short_reaches_the_optimum_and_keeps_the_contract(saved, capsys):
     assert len((saved / "extra.py").read_text().splitlines()) <= 40
-    running, checking = (shlex.split(line)[2:] for line in blocks("own-algorithm.md", "sh")[0].splitlines())
+    running, checking = (shlex.split(line)[2:] for line in blocks("tutorials/own-method.md", "sh")[0].splitlines())
     assert sim.main(running) == 0
     assert summary_of(saved / "results/least_squares-sim")["metrics"]["gradient_norm"] < 1e-8
     assert check.main(checking) == 0
-    assert capsys.readouterr().out.endswith(blocks("own-algorithm.md", "text")[1])
+    assert capsys.readouterr().out.endswith(blocks("tutorials/own-method.md", "text")[1])
 
 
 def test_the_tutorials_script_ends_in_a_figure(saved):
@@ -39,7 +39,7 @@ def test_the_tutorials_script_ends_in_a_figure(saved):
 
 def test_the_example_of_a_dataset_and_a_loss_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    fitting, tuning, _ = blocks("own-task.md", "python")
+    *_, fitting, tuning, _ = blocks("how-to/own-model.md", "python")
     names = {"__name__": "__main__"}
     exec(fitting.replace("steps=200", "steps=100, eval_every=100"), names)
     first, last = names["run"].metrics["test_loss"]

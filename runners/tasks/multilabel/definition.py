@@ -59,7 +59,7 @@ class Multilabel(TaskDefinition):
     )
     many_labels_a_row = True
     not_exported = (
-        "its model is sparse, and no torch module; model.safetensors holds its arrays, which docs/formats.md describes"
+        "its model is sparse, and no torch module; docs/reference/formats.md describes the arrays in model.safetensors"
     )
     predicts_with: ClassVar = {"algorithm"}
     # Nodes hold no copy of a shared model, and its size is known only at the end.

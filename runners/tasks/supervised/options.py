@@ -49,12 +49,12 @@ class LabelledData(Options):
     """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your
     own files. With neither `name` nor `path`, it is digits."""
     pool: bool = False
-    """With a file for each site in `path`: train one node on [all sites' rows](sites.md#alone-and-pooled), with the
-    same test rows and preprocessing. It needs `topology.nodes = 1`. `evaluate_nodes` then scores that node at each
-    site, or on each `silo` of a single file."""
+    """With a file for each site in `path`: train one node on [all sites' rows](../how-to/sites.md#alone-and-pooled),
+    with the same test rows and preprocessing. It needs `topology.nodes = 1`. `evaluate_nodes` then scores that node at
+    each site, or on each `silo` of a single file."""
     path: DataPath | None = None
     """A CSV, TSV, .xlsx, Parquet, ARFF, LIBSVM or .npz file, or a folder of images; the format is recognised.
-    A list of paths, or one with `{rank}` in it, names [one for each node](sites.md#a-file-for-each-site).
+    A list of paths, or one with `{rank}` in it, names [one for each node](../how-to/sites.md#a-file-for-each-site).
     With `name`, the folder that holds the set; without it, the set is downloaded once into a cache."""
     test_path: DataPath | None = None
     """Test rows, in the format of `path`; with a file for each node there, one for each or one for all. Without it, the

@@ -1,7 +1,7 @@
 """From a file for each site to the arrays that the nodes train on. A process opens only the files of its own nodes.
 
-All that leaves a site goes through `tell`, and docs/sites.md lists it. A process that has all sites does the same sums
-in the same order, and so ends with the same bits.
+All that leaves a site goes through `tell`, and docs/how-to/sites.md lists it. A process that has all sites does the
+same sums in the same order, and so ends with the same bits.
 """
 
 import os

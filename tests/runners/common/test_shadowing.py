@@ -7,7 +7,9 @@ import pytest
 from runners import sim
 from tests.support import ROOT, python, sets, summary_of
 
-METHOD = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(encoding="utf-8"), re.DOTALL)[0]
+METHOD = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/tutorials/own-method.md").read_text(encoding="utf-8"), re.DOTALL
+)[0]
 NOT_TO_BE_RUN = "raise SystemExit('the wrong one was imported')"
 
 

@@ -1,0 +1,98 @@
+"""Remakes the figures that the docs show: python docs/figures/make.py [STUDY ...]
+
+Each study is simulated afresh into results/figures/, and then plotted. All of them take about half
+an hour on two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in
+the current folder.
+"""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from runners import plot, sim, sweep
+
+FIGURES = Path(__file__).resolve().parent
+RESULTS = FIGURES.parents[1] / "results" / "figures"
+
+TUTORIAL = "tutorial"
+SE = "--where algorithm=se-dscgdm"
+PERIODS = " ".join([SE, *(f"--where 'algorithm=ce-dscgdm period={period}'" for period in (4, 8, 16))])
+
+COSTS = {"steps": "steps", "time": "time_s", "megabytes": "bytes"}
+# The manual names the text that its figure is made from. It is not part of the project.
+SETTINGS = {"sweeps/world": ["--set", "data.path=tinyshakespeare.txt"]}
+
+# For a single run, which of its own figures to keep.
+RUNS = {
+    "ring_k8": {"ring_k8.png": "convergence.png"},
+    "ppdsparse_k4": {"ppdsparse_sparsity.png": "sparsity.png"},
+}
+# For a sweep, the options of each plot command.
+SWEEPS = {
+    "slides/fashion": {
+        "slides_baselines.png": f"--x steps --where nodes=4 {SE} --where algorithm=soap --where algorithm=moap-v2",
+        "slides_periods.png": f"--x steps --where nodes=4 {PERIODS}",
+        "slides_megabytes.png": f"--x mb --where nodes=4 {PERIODS}",
+        "slides_nodes.png": f"--x time {SE} --where 'algorithm=ce-dscgdm period=4'",
+    },
+    "slides/gradient_norm": {
+        "gradient_norm_gaps.png": "--x steps --y gradient_norm --where period=1",
+        "gradient_norm_periods.png": "--x steps --y gradient_norm --where kind=ring",
+    },
+    "sweeps/topologies": {
+        "topologies.png": "",
+        "topologies_time.png": "--x gap --y time_s_to_target",
+        "topologies_megabytes.png": "--x gap --y bytes_to_target",
+    },
+    "sweeps/bound": {
+        "bound_gradient.png": "--x '1/(1 - lambda)' --y 'mean(gradient_norm^2)'",
+        "bound_consensus.png": "--x '1/(1 - lambda)' --y 'mean(consensus_distance^2)'",
+    },
+    "sweeps/world": {"world.png": ""},
+    "sweeps/thousand_nodes": {
+        f"thousand_{cost}.png": f"--x gap --y {number}_to_target" for cost, number in COSTS.items()
+    },
+    "sweeps/bias": {"bias.png": "--x steps --y gradient_norm"},
+    "sweeps/compression": {"compression.png": "--x mb --y test_loss"},
+    "sweeps/slow_node": {"slow_node.png": "--x time --y test_loss"},
+    "sweeps/faults": {"faults.png": "--x faults --y steps_to_target"},
+    "sweeps/consensus": {"consensus.png": "--x steps"},
+    "sweeps/latency_bandwidth": {"latency_bandwidth.png": "--x latency --y bandwidth"},
+    "sweeps/ppdsparse_speedup": {"ppdsparse_speedup.png": "--x nodes --y time"},
+}
+
+
+def check(status: int) -> None:
+    if status:
+        sys.exit(status)
+
+
+def make(study: str) -> None:
+    folder = RESULTS / study
+    shutil.rmtree(folder, ignore_errors=True)
+    if study in RUNS:
+        check(sim.main([study, "--device", "cpu", "--out", str(folder)]))
+        for name, own_name in RUNS[study].items():
+            shutil.copyfile(folder / own_name, FIGURES / name)
+    elif study == TUTORIAL:
+        folder.mkdir(parents=True)
+        page = (FIGURES.parent / "tutorials/own-method.md").read_text(encoding="utf-8")
+        for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", page, re.DOTALL):
+            (folder / name).write_text(code)
+        check(subprocess.call([sys.executable, "compare.py"], cwd=folder))
+        shutil.copyfile(folder / "extra.png", FIGURES / "tutorial.png")
+    else:
+        check(sweep.main([study, *SETTINGS.get(study, []), "--device", "cpu", "--out", str(folder)]))
+        for name, options in SWEEPS[study].items():
+            check(plot.main([str(folder), *shlex.split(options), "-o", str(FIGURES / name)]))
+
+
+if __name__ == "__main__":
+    studies = [*RUNS, *SWEEPS, TUTORIAL]
+    if unknown := set(sys.argv[1:]) - set(studies):
+        sys.exit(f"no study is called {unknown.pop()}; choose from {', '.join(studies)}")
+    for study in sys.argv[1:] or studies:
+        make(study)
