@@ -33,6 +33,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LEFT_OUT = {
     "they install, or run the tests": r"^(make|pip|pytest|git|source|export|\.ci/run)\b|-m (pip|venv)\b",
     "they take minutes, or write to the checkout": r"\b(benchmarks|figures|docs)/\w+\.py",
+    "they run a page's script, which tests/gossiplab/test_tutorial.py tries": r"^python \w+\.py$",
     "they need a cluster": r"^(module|sbatch|srun)\b",
 }
 OUR_COMMAND = re.compile(r"(mpirun (?:-n (\d+) )?)?(?:gossiplab |python -m runners\.)(\w+)(.*)")

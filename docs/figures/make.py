@@ -5,6 +5,7 @@ an hour on two cores. The Fashion-MNIST ones download that data set once, and sw
 the current folder.
 """
 
+import os
 import re
 import shlex
 import shutil
@@ -17,7 +18,6 @@ from runners import plot, sim, sweep
 FIGURES = Path(__file__).resolve().parent
 RESULTS = FIGURES.parents[1] / "results" / "figures"
 
-TUTORIAL = "tutorial"
 SE = "--where algorithm=se-dscgdm"
 PERIODS = " ".join([SE, *(f"--where 'algorithm=ce-dscgdm period={period}'" for period in (4, 8, 16))])
 
@@ -63,11 +63,28 @@ SWEEPS = {
     "sweeps/latency_bandwidth": {"latency_bandwidth.png": "--x latency --y bandwidth"},
     "sweeps/ppdsparse_speedup": {"ppdsparse_speedup.png": "--x nodes --y time"},
 }
+# For a tutorial, where its own commands leave each figure.
+TUTORIALS = {
+    "tutorials/own-method": {"tutorial.png": "extra.png"},
+}
 
 
 def check(status: int) -> None:
     if status:
         sys.exit(status)
+
+
+def follow(page: Path, folder: Path) -> None:
+    """Does what the page tells its reader to do: saves each listing that is headed by a name, and runs the commands."""
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    folder.mkdir(parents=True)
+    for language, code in re.findall(
+        r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    ):
+        if language == "sh":
+            check(subprocess.call(["bash", "-ec", code], cwd=folder, env=environment))
+        elif name := re.match(r"# (\S+\.(?:py|toml|csv))\b", code):
+            (folder / name[1]).write_text(code, encoding="utf-8")
 
 
 def make(study: str) -> None:
@@ -77,13 +94,10 @@ def make(study: str) -> None:
         check(sim.main([study, "--device", "cpu", "--out", str(folder)]))
         for name, own_name in RUNS[study].items():
             shutil.copyfile(folder / own_name, FIGURES / name)
-    elif study == TUTORIAL:
-        folder.mkdir(parents=True)
-        page = (FIGURES.parent / "tutorials/own-method.md").read_text(encoding="utf-8")
-        for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", page, re.DOTALL):
-            (folder / name).write_text(code)
-        check(subprocess.call([sys.executable, "compare.py"], cwd=folder))
-        shutil.copyfile(folder / "extra.png", FIGURES / "tutorial.png")
+    elif study in TUTORIALS:
+        follow(FIGURES.parent / f"{study}.md", folder)
+        for name, output in TUTORIALS[study].items():
+            shutil.copyfile(folder / output, FIGURES / name)
     else:
         check(sweep.main([study, *SETTINGS.get(study, []), "--device", "cpu", "--out", str(folder)]))
         for name, options in SWEEPS[study].items():
@@ -91,7 +105,7 @@ def make(study: str) -> None:
 
 
 if __name__ == "__main__":
-    studies = [*RUNS, *SWEEPS, TUTORIAL]
+    studies = [*RUNS, *SWEEPS, *TUTORIALS]
     if unknown := set(sys.argv[1:]) - set(studies):
         sys.exit(f"no study is called {unknown.pop()}; choose from {', '.join(studies)}")
     for study in sys.argv[1:] or studies:
