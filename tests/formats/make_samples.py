@@ -1,7 +1,8 @@
 """Makes the stored samples of this release's format version: python -m tests.formats.make_samples
 
 A sample that exists is never touched, since it stands for the files that users hold. Each has an expected.json with
-what this release made of it. Figures and logs, which nothing reads, are left out.
+what this release made of it. Figures and logs, which nothing reads, are left out. The profile in far-links is one
+that benchmarks/prediction_far.py measured, which needs root, so it has no recipe here.
 """
 
 import contextlib
@@ -54,6 +55,51 @@ metric = "consensus_distance"
 value = 0.1
 [sweep]
 "network.latency" = ["1 ms", "20 ms"]
+"""
+TUNED = """steps = 8
+eval_every = 2
+references = ["alone", "pooled"]
+[topology]
+nodes = 3
+[data]
+path = "../../rows.libsvm"
+validation = 0.3
+[model]
+name = "linear"
+[algorithm]
+name = "dsgd"
+batch_size = 4
+[stop]
+bytes = "400 B"
+[sweep]
+"topology.kind" = ["path"]
+[tune]
+metric = "val_auroc"
+"algorithm.lr" = [0.001, 1.0]
+"""
+OWN_TASK = """import torch
+
+import gossiplab
+
+
+class Line(gossiplab.TorchTask):
+    slope: float = 2.0
+
+    def build_model(self):
+        model = torch.nn.Linear(1, 1)
+        torch.nn.init.zeros_(model.weight)
+        torch.nn.init.zeros_(model.bias)
+        return model
+
+    def train_set(self):
+        x = torch.linspace(-1, 1, 30)[:, None]
+        return x, self.slope * x + 1
+
+    def test_set(self):
+        return self.train_set()
+
+    def loss(self, model, batch):
+        return torch.nn.functional.mse_loss(model(batch[0]), batch[1])
 """
 
 
@@ -136,6 +182,21 @@ def run_of_sites(*settings):
     return outcome(simulate("../scratch", *settings))
 
 
+def run_of_an_own_task():
+    Path("line.py").write_text(OWN_TASK)
+    np.save("new.npy", np.float32([[-2], [0.5]]))
+    settings = "default", *SHORT, "task=./line.py:Line", "algorithm={name='dsgd', batch_size=4, lr_drops=[3]}"
+    simulate(".", *settings, "steps=4")
+    assert predict.main([".", "new.npy", "-o", "scores.csv", "--device", "cpu"]) == 0
+    return outcome(simulate("../scratch", *settings))
+
+
+def run_on_a_budget():
+    """Ended by [stop] at step 4, with the outcome of a run without one."""
+    assert summary_of(simulate(".", *BY_TASK["binary"], "stop.bytes='1 B'"))["steps"] == 4
+    return outcome(simulate("../scratch", *BY_TASK["binary"]))
+
+
 def stopped_run(*settings, step=4):
     """Only the scenario and one checkpoint."""
     save = Saver.save
@@ -173,6 +234,13 @@ def swept():
     Path("sweep.toml").write_text(SWEEP)
     assert resume_sweep(Path()) == 0
     return outcome(simulate("../scratch", "sweep.toml", "sweep=", "network.latency=70 ms"))
+
+
+def tuned():
+    """With the rows of sweep.csv, which say what was chosen."""
+    Path("sweep.toml").write_text(TUNED)
+    assert resume_sweep(Path()) == 0
+    return RunFolder(Path()).read_cells("sweep.csv")
 
 
 def profile():
@@ -217,7 +285,10 @@ def recipes():
         "checkpoints/mpi": partial(real_run, then_simulated=False),
         "checkpoints/mpi-then-sim": partial(real_run, then_simulated=True),
         "sites/table": partial(run_of_sites, *binary),
+        "own-tasks/line": run_of_an_own_task,
+        "budgets/bytes": run_on_a_budget,
         "sweeps/latency": swept,
+        "tuned/references": tuned,
         "profiles/two-ranks": profile,
     }
     for name, algorithm in ALGORITHMS.items():
@@ -242,9 +313,11 @@ def main():
                 shutil.copy(samples / data_file, root)
             with contextlib.chdir(folder):
                 Path("expected.json").write_text(json.dumps(make()) + "\n")
-            for path in folder.rglob("scenario.toml"):
+            for path in [*folder.rglob("scenario.toml"), *folder.rglob("summary.json")]:
                 path.write_text(path.read_text().replace(str(root), os.path.relpath(root, path.parent)))
-            shutil.copytree(folder, samples / name, ignore=shutil.ignore_patterns("*.png", "log.txt", ".lock"))
+            shutil.copytree(
+                folder, samples / name, ignore=shutil.ignore_patterns("*.png", "log.txt", ".lock", "__pycache__")
+            )
 
 
 if __name__ == "__main__":

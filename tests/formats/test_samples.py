@@ -97,6 +97,22 @@ def test_a_sites_model_predicts_by_itself_and_its_run_is_extended(name, sample, 
     assert_as_expected(outcome(extended(folder, "steps=8")), expected_of(folder))
 
 
+@stored("own-tasks/*")
+def test_the_model_of_an_own_task_predicts_and_its_run_is_extended(name, sample):
+    folder = sample(name)
+    assert predict.main([str(folder), str(folder / "new.npy"), "-o", str(folder / "now.csv")]) == 0
+    now, then = (np.loadtxt(folder / file, delimiter=",", skiprows=1) for file in ("now.csv", "scores.csv"))
+    np.testing.assert_allclose(now, then, atol=1e-6)
+    assert_as_expected(outcome(extended(folder, "steps=8")), expected_of(folder))
+
+
+@stored("budgets/*")
+def test_a_run_that_ended_at_its_budget_goes_on_without_one(name, sample):
+    folder = extended(sample(name), "stop=")
+    assert [part["step"] for part in summary_of(folder)["resumed"]] == [4]
+    assert_as_expected(outcome(folder), expected_of(folder))
+
+
 @stored("runs/*/checkpoints")
 def test_a_moved_run_is_extended_to_the_run_that_never_stopped(name, sample):
     folder = extended(sample(name), "steps=8")
@@ -139,6 +155,25 @@ def test_a_sweep_is_plotted_and_resumed_and_its_tape_times_a_further_point(name,
     assert all(then.items() <= now.items() for then, now in zip(rows, kept, strict=True))
     assert added["replayed_from"] == rows[0]["folder"]
     assert_as_expected(outcome(folder / added["folder"]), expected_of(folder))
+
+
+@stored("tuned/*")
+def test_a_tuned_sweep_keeps_its_runs_its_choice_and_its_references(name, sample, tmp_path):
+    folder = sample(name)
+    assert plot.main([str(folder), "-o", str(tmp_path / "table.md")]) == 0
+    assert {"alone", "pooled"} <= set(re.findall(r"\w+", (tmp_path / "table.md").read_text()))
+    written = {path: path.stat().st_mtime_ns for path in folder.glob("*/summary.json")}
+    assert resume_sweep(folder) == 0
+    assert written == {path: path.stat().st_mtime_ns for path in folder.glob("*/summary.json")}
+    assert expected_of(folder).items() <= RunFolder(folder).read_cells("sweep.csv").items()
+
+
+@stored("far-links/*")
+def test_a_profile_of_far_and_uneven_links_gives_the_same_times(name, sample, tmp_path):
+    folder = sample(name)
+    settings = "steps=2", "topology.nodes=4", "algorithm.size=20000", f"profile={folder}/profile.toml"
+    found = RunFolder(simulate(tmp_path / "run", "consensus", *settings)).read_table("metrics.csv")["time_s"]
+    np.testing.assert_allclose(found, expected_of(folder)["time_s"], rtol=1e-9)
 
 
 @stored("profiles/*")
