@@ -16,12 +16,8 @@ Options.model_config["use_attribute_docstrings"] = Choice.model_config["use_attr
 from algorithms.auprc.method import ApMethod
 from algorithms.descent import Descent
 from algorithms.multilabel.dealing import DealtMethod
-from netsim.faults import Faults
-from netsim.hardware.compute_model import ComputeModel
-from netsim.hardware.network_model import NetworkModel
 from netsim.topologies import Topology
 from runners.scenario.schema import MENUS, TABLES, Scenario
-from runners.scenario.stopping import Stop
 from runners.studies.outcomes import Criterion, Target
 from runners.tasks.modules.models import Model, UserModel
 from runners.tasks.registry import TASKS
@@ -115,9 +111,10 @@ def sections() -> Iterator[str]:
         ]
     )
     yield from menu("topology", MENUS["topology"].choices)
-    for name, options in {"network": NetworkModel, "compute": ComputeModel, "faults": Faults, "stop": Stop}.items():
-        yield f"## [{name}]"
-        yield from table(options)
+    for name in TABLES:
+        if name not in (*MENUS, "data"):
+            yield f"## [{name}]"
+            yield from table(Scenario.model_fields[name].annotation)
     yield from data_tables()
     yield from menu("model", {**MENUS["model"].choices, UserModel.name: UserModel})
     yield from menu("algorithm", MENUS["algorithm"].choices)
