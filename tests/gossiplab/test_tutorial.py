@@ -18,17 +18,19 @@ def blocks(page, language):
 def saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for code in blocks("tutorials/own-method.md", "python") + blocks("how-to/python.md", "python"):
-        (tmp_path / code.split()[1]).write_text(code.replace("steps=1500", "steps=30"))
+        (tmp_path / code.split()[1]).write_text(
+            code.replace("steps=300", "steps=30").replace("0.05, 0.1, 0.2, 0.4, 0.8, 1.6", "0.2")
+        )
     return tmp_path
 
 
 def test_the_tutorials_method_is_short_reaches_the_optimum_and_keeps_the_contract(saved, capsys):
     assert len((saved / "extra.py").read_text().splitlines()) <= 40
-    running, checking = (shlex.split(line)[2:] for line in blocks("tutorials/own-method.md", "sh")[0].splitlines())
+    running, checking = (shlex.split(line)[2:] for line in blocks("tutorials/own-method.md", "sh")[:2])
     assert sim.main(running) == 0
     assert summary_of(saved / "results/least_squares-sim")["metrics"]["gradient_norm"] < 1e-8
     assert check.main(checking) == 0
-    assert capsys.readouterr().out.endswith(blocks("tutorials/own-method.md", "text")[1])
+    assert capsys.readouterr().out.endswith(blocks("tutorials/own-method.md", "text")[2])
 
 
 def test_the_tutorials_script_ends_in_a_figure(saved):
