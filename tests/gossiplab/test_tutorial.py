@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import sys
 
 import pytest
 
@@ -54,3 +55,20 @@ def test_the_apis_examples_run(saved, capsys):
     code = "import runpy, sys; runpy.run_path('rumour.py'); assert 'torch' not in sys.modules"
     job = python("-c", code, cwd=saved)
     assert (job.returncode, job.stdout) == (0, (saved / "rumour.py").read_text().rpartition("# ")[2]), job.stderr
+
+
+def test_the_tutorial_on_own_data_predicts_with_the_model_that_it_scored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for code in blocks("tutorials/own-model-and-data.md", "python"):
+        (tmp_path / code.split()[1]).write_text(code.replace("steps=400", "steps=20, eval_every=20"))
+    try:
+        for line in blocks("tutorials/own-model-and-data.md", "sh"):
+            names = runpy.run_path(line.split()[1], run_name="__main__")
+        loss = sys.modules["digits"].loss(names["model"], names["test"][:]).item()
+    finally:
+        for module in "digits", "train":
+            sys.modules.pop(module, None)
+    assert loss == pytest.approx(summary_of(tmp_path / "results/gradient-tracking")["metrics"]["test_loss"])
+    assert names["accuracy"] > 0.5
+    assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
