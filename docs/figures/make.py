@@ -65,6 +65,7 @@ SWEEPS = {
 }
 # For a tutorial, where its own commands leave each figure.
 TUTORIALS = {
+    "tutorials/which-graph": {"which_graph.png": "graphs.png"},
     "tutorials/own-method": {"tutorial.png": "extra.png"},
     "tutorials/own-model-and-data": {"own_model_and_data.png": "digits.png"},
 }
