@@ -72,9 +72,9 @@ class Descent(Algorithm):
     costless_keys: ClassVar = {"lr", "lr_schedule", "lr_drops", "lr_horizon", "lr_warmup", "adam_beta2", "adam_epsilon"}
 
     positives_per_batch: NonNegativeInt = 0
-    """|B|: the positives that are added to each batch of a binary task."""
+    """|B|: the number of positive rows added to each batch of a binary task."""
     batch_size: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 64
-    """The rows in each batch, drawn uniformly from the node's own; `"all"` for exact gradients."""
+    """The number of rows in a batch, drawn uniformly from the node's own rows. `"all"` gives exact gradients."""
     lr: Rate = 0.1
     """The learning rate, eta. With Adam the default is 0.001."""
     lr_schedule: Literal["drops", "cosine"] = "drops"
@@ -82,10 +82,10 @@ class Descent(Algorithm):
     lr_drops: list[NonNegativeInt] | None = None
     """Steps at which the learning rate falls tenfold. By default one, at 75% of `steps`; `[]` for none."""
     lr_horizon: PositiveInt | None = None
-    """The step at which the cosine reaches zero. `steps` if left out."""
+    """The step at which the cosine reaches zero. `steps` by default."""
     lr_warmup: NonNegativeInt = 0
-    """The steps of a linear ramp: step t, counted from 1, takes t / `lr_warmup` of the schedule's rate. It is not the
-    AUPRC methods' `warmup_steps`, which changes the loss."""
+    """The length of a linear warm-up: step t, counted from 1, uses t / `lr_warmup` of the scheduled rate. It differs
+    from the AUPRC methods' `warmup_steps`, which changes the loss."""
     clip_norm: Rate | None = None
     """A gradient with a larger norm is scaled down to this one, as by torch's `clip_grad_norm_`. Each node clips its
     own; a method that averages gradients clips their mean."""
@@ -94,11 +94,11 @@ class Descent(Algorithm):
     gamma: Share = 1.0
     """The weight of the new gradient in the momentum; 1 is no momentum. With Adam the default is 0.1."""
     adam_beta2: float = Field(0.999, ge=0, lt=1)
-    """How much of Adam's mean of squared gradients is kept in each step. Its beta1 is 1 - `gamma`."""
+    """Adam's beta2, the decay of its mean of squared gradients. Adam's beta1 is 1 - `gamma`."""
     adam_epsilon: float = Field(1e-8, ge=1e-30, le=1e30)
-    """What Adam adds to the root of that mean."""
+    """Adam's epsilon, which is added to the denominator."""
     weight_decay: NonNegativeFloat = 0.0
-    """Each step also takes lr times this share off the parameters."""
+    """Decoupled weight decay: each step also subtracts the learning rate times this fraction of the parameters."""
 
     @model_validator(mode="before")
     @classmethod

@@ -23,6 +23,12 @@ from runners.tasks.modules.models import Model, UserModel
 from runners.tasks.registry import TASKS
 
 PAGE = Path(__file__).parent / "reference/scenario-keys.md"
+INTRODUCTION = """\
+This page lists every key of a [scenario](scenarios.md), table by table. A default that depends on other settings is
+given in the key's description. `python docs/make_reference.py` generates the page from the code.
+
+In the formulas, K is the number of nodes, W the mixing matrix, x a node's model, g its gradient, eta the learning rate
+and t the step. The AUPRC methods have [further symbols](../explanation/auprc.md#the-objective)."""
 # Keys that several choices share are listed once, under these headings.
 FAMILIES: dict[str, dict[type[Options], str]] = {
     "topology": {Topology: "Every topology"},
@@ -30,7 +36,7 @@ FAMILIES: dict[str, dict[type[Options], str]] = {
     "algorithm": {
         Descent: "Every gradient method",
         ApMethod: "Every AUPRC method",
-        DealtMethod: "Every method that deals out labels, trees or clusters",
+        DealtMethod: "Every method that distributes labels, trees or clusters",
     },
 }
 
@@ -71,7 +77,7 @@ def table(options: type[Options], listed_under: tuple[type[Options], ...] = ()) 
 
 def menu(name: str, choices: Mapping[str, type[Choice]]) -> Iterator[str]:
     yield f"## [{name}]"
-    yield f"`{MENUS[name].selector}` picks one of those below, and is `{MENUS[name].default}` if left out."
+    yield f"The key `{MENUS[name].selector}` selects one of the entries below. Its default is `{MENUS[name].default}`."
     families = FAMILIES.get(name, {})
     for family, heading in families.items():
         yield f"### {heading}"
@@ -99,13 +105,13 @@ def data_tables() -> Iterator[str]:
 
 def sections() -> Iterator[str]:
     yield "# Scenario keys"
-    yield "Every key of a [scenario](scenarios.md). `python docs/make_reference.py` writes this page from the code."
+    yield INTRODUCTION
     yield "## Top level"
     yield from table(Scenario)
     yield "## Tasks"
     yield "\n".join(
         [
-            "| `task` | What is learnt |",
+            "| `task` | Learning problem |",
             "|---|---|",
             *(f"| `{name}` | {task.__doc__} |" for name, task in TASKS.items()),
         ]

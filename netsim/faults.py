@@ -48,17 +48,19 @@ class Faults(Options):
     """What goes wrong in a way that changes the numbers. It strikes alike in the simulator and under MPI."""
 
     erasure: Chance = 0.0
-    """The chance that a message is lost for good. It still counts as sent, and takes its time."""
+    """The probability that a message is lost and never retransmitted. It still counts as sent, and takes its time."""
     link_failure: Chance = 0.0
-    """The chance that a link is down, in both directions, in each stretch of `failure_steps`."""
+    """The probability that a link is down in both directions, drawn anew every `failure_steps` steps."""
     node_failure: Chance = 0.0
-    """The chance that a node is down in each such stretch. It rejoins with the state that it had."""
+    """The probability that a node is down, drawn anew every `failure_steps` steps. The node rejoins with the state that
+    it had."""
     failure_steps: PositiveInt = 1
-    """The steps for which a random failure lasts."""
+    """The number of steps that a random failure lasts."""
     links_down: list[LinkOutage] = Field([])
-    """Links that fail at given steps: [{link = [0, 1], at = 100, until = 200}]. Without `until`, for good."""
+    """Links that fail at given steps: [{link = [0, 1], at = 100, until = 200}]. Without `until`, the failure is
+    permanent."""
     nodes_down: list[NodeOutage] = Field([])
-    """Nodes that crash at given steps: [{node = 3, at = 100, until = 200}]. Without `until`, for good."""
+    """Nodes that crash at given steps: [{node = 3, at = 100, until = 200}]. Without `until`, the crash is permanent."""
 
     def asked(self) -> dict[str, Fault]:
         """The keys that are set, each with the kind of fault that an algorithm has to tolerate for it."""

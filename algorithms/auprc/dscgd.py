@@ -18,7 +18,7 @@ class TrackedApState(ApState):
 
 class PooledRank(ApMethod):
     step_share: Share = 0.5
-    """How far x moves towards its mixed and descended value."""
+    """The fraction of the way that x moves towards the result of gossip and the gradient step."""
     beta: Share = 0.5
     """The weight of the batch's mean rank in the node's estimate."""
 

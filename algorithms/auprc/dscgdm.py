@@ -17,8 +17,8 @@ from netsim import Communicator, gossip
 class DecayingRanks(ApMethod):
     gamma: Share = 0.9
     beta: Share | None = None
-    """How fast the rank estimates forget. If left out, 0.5 |B| / m on each node, which keeps the size of a
-    step independent of the size of the shard."""
+    """The rate at which the rank estimates forget old batches. By default 0.5 |B| / m on each node, which keeps the
+    step size independent of the amount of data on the node."""
 
     def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
         kept, added = self._rates(anchors.shape[0], task.positives)

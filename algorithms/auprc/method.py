@@ -33,21 +33,21 @@ class ApMethod(Descent):
     costless_keys: ClassVar = {"warmup_steps", "warmup_lr", "rho", "margin", "beta", "step_share"}
 
     positives_per_batch: PositiveInt = 8
-    """|B|: the positives in each batch."""
+    """|B|: the number of positive rows in each batch."""
     batch_size: PositiveInt = 56
-    """|S|: the rows in each batch that are drawn uniformly from all."""
+    """|S|: the number of rows in each batch that are drawn uniformly from all the node's rows."""
     lr: Rate = 1.0
     surrogate: Literal["sigmoid", "squared-hinge", "softplus"] = "sigmoid"
-    """The smooth stand-in for "scores at least as high"."""
+    """The smooth surrogate for the indicator that one row scores at least as high as another."""
     rho: Rate = 1.0
     """The surrogate's steepness."""
     margin: Rate = 1.0
     """The squared hinge's margin, between scores that lie in 0 to 1."""
     warmup_steps: NonNegativeInt = 0
-    """The first steps use the cross-entropy instead, on the same batches. They count towards `steps`. For a
-    ramp of the learning rate, see `lr_warmup`."""
+    """The number of initial steps that minimise the cross-entropy instead, on the same batches. They count towards
+    `steps`. For a warm-up of the learning rate, see `lr_warmup`."""
     warmup_lr: Rate | None = None
-    """The constant learning rate of the warm-up. If left out, 0.1, or `lr` with Adam."""
+    """The constant learning rate of the warm-up. By default, 0.1, or `lr` with Adam."""
 
     @abstractmethod
     def estimate(self, task: BinaryTask, state: ApState, anchors: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ class BatchRanks(ApMethod):
 
 
 class Slate(BatchRanks):
-    """SLATE, which remembers no ranks and uses the batch's own.
+    """SLATE, which stores no rank estimates and uses the ranks within the current batch.
 
     v = mean over i in B of grad(g_i)^T grad f(g_i)
     x <- W (x - eta v)

@@ -28,7 +28,7 @@ class Centralized(ApMethod):
 
 
 class Soap(Centralized):
-    """SOAP, with SGD or Adam. Only the sampled positives' ranks move.
+    """SOAP, with SGD or Adam. Only the rank estimates of the sampled positives are updated.
 
     U_i <- (1 - beta) U_i + beta g_i for i in B
     x <- x - eta (mean of v over the nodes)
@@ -45,7 +45,7 @@ class Soap(Centralized):
 
 
 class MoapV2(Centralized, DecayingRanks):
-    """MOAP-V2: SE-DSCGDM's estimates, kept within the values that a rank can take, and its momentum.
+    """MOAP-V2: SE-DSCGDM's rank estimates and momentum, with the estimates clipped to the range that a rank can take.
 
     U <- U clipped to [0, m max l] x [l_ii, n max l]
     momentum <- (1 - gamma) momentum + gamma (mean of v over the nodes)

@@ -18,7 +18,7 @@ class PushState(State):
 
 
 class Sgp(Pushing, Descent):
-    """Stochastic gradient push. It takes the graph's edges and ignores its weights, so directed graphs will do.
+    """Stochastic gradient push. It uses the graph's edges and ignores its weights, so it works on directed graphs.
 
     u <- P (u - eta g), with g taken at x, where P gives a node and each of its targets an equal share
     w <- P w

@@ -24,7 +24,7 @@ SharedStream: TypeAlias = Callable[[], np.random.Generator]
 
 
 class Compression(Choice):
-    """Whole values are sent."""
+    """No compression."""
 
     name = "none"
     additive: ClassVar[bool] = True
@@ -43,8 +43,8 @@ class Compression(Choice):
 
 class Lossy(Compression):
     speed: BytesPerSecond | None = None
-    """In simulation, each encoding and each decoding takes the whole value's bytes over this speed. If left out,
-    they take no time."""
+    """In simulation, each encoding and each decoding takes the uncompressed size divided by this speed. By default they
+    take no time."""
 
     def flat(self, array: Array) -> Array:
         """The array as it works on it, without leaving its device."""
@@ -58,11 +58,10 @@ class Compressor(Lossy):
     costless_keys: ClassVar = {"memory_limit"}
 
     consensus_step: Share | None = None
-    """In gossip, how far a node moves towards its neighbours' estimates. If left out, a step that is stable for the
-    kind."""
+    """In gossip, the step size towards the neighbours' estimates. The default [depends on the kind](compression.md)."""
     memory_limit: Bytes = SIZE.parse("250 MB")
-    """On random matchings, a node keeps two estimates for each node that it has met. A new run is refused if it would
-    meet more than 32, and the estimates of one process would take more than this."""
+    """On random matchings, a node stores two estimates for each node that it has met. A new run is refused if a node
+    would meet more than 32 others and one process's estimates would exceed this size."""
 
     @abstractmethod
     def encode(self, values: Tensor, stream: SharedStream) -> Code:

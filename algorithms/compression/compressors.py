@@ -25,14 +25,14 @@ class Portable(Compressor):
 
 class Sparsifier(Portable):
     fraction: Share = 0.1
-    """The share of the values that is sent: rounded to a count, and at least one."""
+    """The fraction of the values that is sent. The count is rounded, and is at least one."""
 
     def kept(self, count: int) -> int:
         return max(1, round(self.fraction * count))
 
 
 class TopK(Sparsifier):
-    """The values of the largest magnitude, each with an index of 4 bytes. Of equals, the first are taken."""
+    """Sends the values of the largest magnitude, each with a 4-byte index. Ties go to the lower index."""
 
     name = "top-k"
 
@@ -49,7 +49,7 @@ class TopK(Sparsifier):
 
 
 class RandomK(Sparsifier):
-    """Values at random places. All nodes draw the same places from the seed, so no index is sent."""
+    """Sends the values at random positions. All nodes draw the same positions from the seed, so no index is sent."""
 
     name = "random-k"
     additive = True
@@ -77,15 +77,15 @@ def _scatter(values: Array, places: Array, count: int) -> Array:
 
 
 class Quantisation(Portable):
-    """Each value becomes the nearest of 2^bits even levels from -scale to scale. The bits are packed.
+    """Rounds each value to the nearest of 2^bits evenly spaced levels from -scale to scale, and packs the bits.
 
-    The scale is the largest magnitude; with one bit, which is the sign, it is the mean magnitude.
+    The scale is the largest magnitude. With one bit, only the sign is sent, and the scale is the mean magnitude.
     """
 
     name = "quantisation"
 
     bits: int = Field(4, ge=1, le=16)
-    """The bits for each value."""
+    """The number of bits per value."""
 
     def encode(self, values: Array, stream: SharedStream) -> Code:
         xp, magnitudes = library(values), abs(values)
@@ -129,7 +129,7 @@ def _at_least_single(array: Array) -> Array:
 
 
 class Half(Portable):
-    """IEEE half precision. What lies beyond its range is sent in later rounds."""
+    """IEEE half precision. The part of a value beyond its range is sent in later rounds."""
 
     name = "half"
     additive = True

@@ -26,7 +26,7 @@ OTHER_KINDS = "choose top-k, random-k, quantisation or half"
 
 
 class PowerSgd(Lossy):
-    """PowerSGD, for all-reduces: each parameter, as its first dimension by the rest, is sent as two thin factors.
+    """PowerSGD, for all-reduces: each parameter is reshaped into a matrix and sent as two low-rank factors.
 
     Vectors, and matrices that are no larger than their factors, are summed exactly.
     """
@@ -34,7 +34,7 @@ class PowerSgd(Lossy):
     name = "powersgd"
 
     rank: PositiveInt = 1
-    """The columns of each factor."""
+    """The rank of the approximation, which is the number of columns of each factor."""
 
     def check_use(self, method: str, collectives: Collection[Collective]) -> None:
         if set(collectives) != {"all_reduce"}:

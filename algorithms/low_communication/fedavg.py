@@ -35,13 +35,13 @@ class FedAvg(OuterDescent):
     compresses: ClassVar = set()
 
     participation: Share = 1.0
-    """The share of the nodes that is drawn for each round: rounded to a count, and at least one."""
+    """The fraction of the nodes that are drawn as clients in each round. The count is rounded, and is at least one."""
     outer_lr: Rate = 1.0
-    """beta: the server's rate. With 1, z becomes the clients' mean. With its Adam the default is 0.01."""
+    """beta: the server's learning rate. With 1, z becomes the clients' mean. With FedAdam the default is 0.01."""
     outer_momentum: Momentum = 0.0
-    """mu: how much of its momentum the server keeps in each round. With its Adam the default is 0.9."""
+    """mu: the server's momentum coefficient. With FedAdam the default is 0.9."""
     outer_optimizer: Literal["sgd", "adam"] = "sgd"
-    """`adam` is FedAdam, with a second beta of 0.99, an epsilon of 0.001, and no correction of bias."""
+    """The server's optimiser. `adam` is FedAdam, with beta2 = 0.99, epsilon = 0.001 and no bias correction."""
 
     @model_validator(mode="before")
     @classmethod

@@ -24,7 +24,7 @@ class NoLoCo(OuterDescent):
     default_compression = None
 
     outer_momentum: Momentum = 0.5
-    """mu: how much of the outer momentum is kept in each outer step."""
+    """mu: the momentum coefficient of the outer step."""
 
     def outer_rule(self) -> HeavyBall:
         return HeavyBall(1 - self.outer_momentum)

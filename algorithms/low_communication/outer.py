@@ -29,11 +29,11 @@ class OuterDescent(Descent):
     costless_keys: ClassVar = {"outer_lr", "outer_momentum"}
 
     period: PositiveInt = 20
-    """H: the steps from one outer step to the next."""
+    """H: the number of inner steps between outer steps."""
     outer_lr: Rate = 0.7
-    """beta: the outer step's rate."""
+    """beta: the learning rate of the outer step."""
     outer_momentum: Momentum = 0.9
-    """mu: how much of the outer momentum is kept in each outer step."""
+    """mu: the momentum coefficient of the outer step."""
 
     @abstractmethod
     def outer_rule(self) -> Sgd: ...

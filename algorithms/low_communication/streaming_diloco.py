@@ -35,13 +35,14 @@ class StreamingDiLoCo(DiLoCo):
     name = "streaming-diloco"
 
     outer_lr: Rate = 0.4
-    """beta: the outer step's rate."""
+    """beta: the learning rate of the outer step."""
     fragments: PositiveInt = 2
-    """P: fragment p holds the layers p, p + P, and so on. A model with fewer layers is cut into equal pieces."""
+    """P: the number of fragments. Fragment p holds the layers p, p + P, and so on. A model with fewer than P layers is
+    cut into equal pieces."""
     delay: NonNegativeInt = 1
-    """tau: the steps for which a fragment's all-reduce runs beside training."""
+    """tau: the number of steps for which a fragment's all-reduce overlaps with training."""
     alpha: float = Field(0.5, ge=0, le=1)
-    """The share of its own fragment that a node keeps as the new z arrives."""
+    """The weight of a node's own fragment when it is merged with the new z."""
 
     @model_validator(mode="after")
     def _check_turns(self) -> Self:

@@ -65,10 +65,10 @@ class DealtMethod(MultilabelMethod):
     costless_keys: ClassVar = {"schedule"}
 
     schedule: Literal["static", "queue"] = "static"
-    """The work is dealt out beforehand by estimated cost, or pulled from a queue on node 0, which works too.
-    The model is the same; under the queue, the bytes sent depend on timing."""
+    """`static` assigns the work in advance by estimated cost. With `queue`, the nodes fetch work from node 0, which
+    also works itself. The model is the same, but the queue's traffic depends on timing."""
     threads: int = Field(1, ge=1, le=1024)
-    """The threads on each node."""
+    """The number of threads on each node."""
 
     @property
     def asynchronous(self) -> bool:  # type: ignore[override]

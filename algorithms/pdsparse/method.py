@@ -20,7 +20,7 @@ class PDSparse(MultilabelMethod, PDSparseSettings):
     name = "pd-sparse"
 
     threads: int = Field(1, ge=1, le=1024)
-    """Without effect, since every step changes the weights that the next one reads."""
+    """Has no effect, because every step depends on the weights from the step before."""
 
     @classmethod
     def model_type(cls) -> type[LabelModel]:

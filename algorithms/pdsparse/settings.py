@@ -15,25 +15,26 @@ class PDSparseSettings(Options):
     """The weight of the loss against the penalties."""
 
     epochs: int = Field(50, ge=1)
-    """The most passes over the rows."""
+    """The maximum number of passes over the rows."""
 
     tolerance: float = Field(0.001, ge=0, lt=1)
-    """Training stops once an epoch changes the dual objective by less than this share of it."""
+    """Training stops once an epoch changes the dual objective by less than this fraction of it."""
 
     held_out: float = Field(0.0, ge=0, le=0.5)
-    """A share of the rows that is not trained on. Training then also stops after three epochs without a better P@1
-    on them."""
+    """The fraction of the rows held out for early stopping. Training stops after three epochs without a better P@1 on
+    them."""
 
     search: Literal["exact", "sampled"] = "exact"
-    """Whether violating labels are looked for with all of a row's features, or with a sample of them."""
+    """Whether the search for violating labels uses all of a row's features or a sample of them."""
 
     candidates: int | None = Field(None, ge=1, le=100)
-    """How many labels a search may add to a row's active set. If left out, twice the labels of an average row, but
-    from 5 to 100."""
+    """How many labels a search may add to a row's active set. By default, twice the average number of labels per row,
+    limited to between 5 and 100."""
 
     refit: bool = True
-    """Whether as many epochs follow without the l1 penalty, on the non-zero weights and the active labels alone."""
+    """Whether to train for as many epochs again without the l1 penalty, on only the non-zero weights and the active
+    labels."""
 
     keep: Literal["best", "last"] = "best"
-    """Which epoch's weights are the model. `best` goes by P@1 on the held-out rows. Without any, it is the last epoch
-    within 3 points of the best P@1 on a sample of the training rows."""
+    """Which epoch's weights become the model. `best` chooses by P@1 on the held-out rows. Without held-out rows, it
+    chooses the last epoch within 3 points of the best P@1 on a sample of the training rows."""

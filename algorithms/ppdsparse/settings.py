@@ -29,7 +29,7 @@ class OneVersusAllSettings(Options):
     """The weight of the loss against the penalties."""
 
     prune: float = Field(0.01, ge=0)
-    """Weights of this size or less are left out of the model."""
+    """Weights of this magnitude or less are removed from the model."""
 
 
 class PPDSparseSettings(OneVersusAllSettings):
@@ -48,9 +48,9 @@ class PPDSparseSettings(OneVersusAllSettings):
     number of non-zero features in the data."""
 
     tolerance: float | None = Field(None, gt=0, lt=1)
-    """A label is done when no row violates optimality by more. The preset's value if left out."""
+    """A label's training ends when no row violates optimality by more than this. By default, the preset's value."""
 
 
 class DiSMECSettings(OneVersusAllSettings):
     tolerance: float = Field(0.01, gt=0, lt=1)
-    """LIBLINEAR's stopping tolerance, on the gradient's norm relative to the first."""
+    """LIBLINEAR's stopping tolerance, on the gradient's norm relative to its initial norm."""

@@ -24,30 +24,30 @@ ONE_CLUSTER = LearnerSizes(learners=1, neighbours=250, dimensions=128, cut=0.01,
 
 class SleecSettings(Options):
     clusters: int | None = Field(None, ge=1, le=100_000)
-    """The clusters of each learner. If left out, one for every 6,000 rows."""
+    """The number of clusters in each learner. By default, one for every 6,000 rows."""
 
     learners: int | None = Field(None, ge=1, le=1000)
-    """How many clusterings of the rows vote. If left out, 10, or 1 with one cluster."""
+    """The number of learners in the ensemble, each with its own clustering. By default 10, or 1 with one cluster."""
 
     neighbours: int | None = Field(None, ge=1, le=10_000)
-    """For each row, the embedding keeps its cosine to so many rows with the most similar labels. If left out, 15, or
-    250 with one cluster."""
+    """The embedding preserves each row's cosine similarity to this many rows with the most similar labels. By default
+    15, or 250 with one cluster."""
 
     dimensions: int | None = Field(None, ge=1, le=256)
-    """Those of a cluster's embedding. If left out, 50, or 128 with one cluster."""
+    """The number of dimensions of a cluster's embedding. By default 50, or 128 with one cluster."""
 
     rounds: int = Field(50, ge=0)
-    """The most rounds of gradient descent that improve an embedding from its start, an SVD."""
+    """The maximum number of rounds of gradient descent that refine an embedding, starting from an SVD."""
 
     c: float = Field(0.15, ge=1e-6, le=1e6)
     """The weight of the squared error against the penalty, in the regression from the features to the embedding."""
 
     cut: float | None = Field(None, ge=0, lt=1)
-    """The share of the regressors and of the embedded rows that is set to zero, the smallest first. If left out, 0.7,
-    or 0.01 with one cluster."""
+    """The fraction of the entries of the regressors and the embedded rows that is set to zero, smallest first. By
+    default 0.7, or 0.01 with one cluster."""
 
     voters: int | None = Field(None, ge=1, le=10_000)
-    """How many of the nearest training rows in each learner vote for their labels. If left out, 10, or 25 with one
+    """How many of the nearest training rows in each learner vote for their labels. By default, 10, or 25 with one
     cluster."""
 
     def sizes(self, clusters: int) -> LearnerSizes:

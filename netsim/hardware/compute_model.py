@@ -22,21 +22,22 @@ class ComputeModel(Options):
     step_time: Seconds | None = None
     """A fixed time for each computation, such as one gradient."""
     speed: FlopsPerSecond | None = None
-    """A computation takes its floating-point operations over this speed. 10 GFLOP/s if neither is set."""
+    """A node's speed in floating-point operations per second. It is 10 GFLOP/s if neither this nor `step_time` is
+    set."""
     send_overhead: Seconds | None = None
     """The time that a node spends on each message that it sends, so its messages leave one after another."""
     receive_speed: BytesPerSecond | None = None
-    """A node that has received a message spends its bytes over this speed on it, as for adding it to a sum."""
+    """The rate at which a node processes the bytes of a received message, for example to add them to a sum."""
     spread: Spread = 0.0
-    """Each node's times are multiplied by its own random factor between 1 - spread and 1 + spread."""
+    """Each node's compute times are multiplied by its own random factor between 1 - spread and 1 + spread."""
     slowdown: dict[str, PositiveFloat] | None = None
-    """That factor for some nodes, by rank: {3 = 10} makes node 3 ten times slower."""
+    """The factor on the compute times of individual nodes, by rank: {3 = 10} makes node 3 ten times slower."""
     jitter: Spread = 0.0
     """Each single computation's time is multiplied by its own random factor between 1 - jitter and 1 + jitter."""
     straggling: Spread = 0.0
-    """The chance that a computation straggles, on any node."""
+    """The probability that a computation, on any node, is a straggler."""
     straggler_slowdown: Annotated[float, Field(ge=1)] = 10.0
-    """How many times as long a straggling computation takes."""
+    """The factor by which a straggling computation is slower."""
 
     @model_validator(mode="before")
     @classmethod

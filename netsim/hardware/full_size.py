@@ -18,12 +18,13 @@ class FullSize(Options):
     """In simulation, train the small model, and charge time and bytes as for a large one."""
 
     parameters: Annotated[int | None, BeforeValidator(_whole)] = Field(None, ge=1, le=10**14)
-    """Those of the large model. Messages and floating-point operations grow by this over the small model's count.
-    `compute.step_time` is the large model's, and is not scaled."""
+    """The number of parameters of the large model. Messages and floating-point operations are scaled by its ratio to
+    the trained model's number. `compute.step_time` is not scaled, so give the large model's."""
     bits: int | None = Field(None, ge=1, le=64)
-    """Of each number that the large model sends, before compression. As in the small one if left out."""
+    """The bits per number that the large model sends, before compression. By default, the same as for the trained
+    model."""
     overlap: float = Field(0.0, ge=0, le=1)
-    """The share of a step that hides an exchange, as a backward pass does."""
+    """The fraction of a step that can overlap with communication, as a backward pass can."""
 
     @model_validator(mode="after")
     def _need_parameters(self) -> Self:

@@ -61,78 +61,87 @@ class NetworkModel(Options):
     preset: Literal[tuple(PRESETS)] | None = None  # type: ignore[valid-type]
     """A typical network. Other keys override its values."""
     fabric: str | Path = "topology"
-    """Either "topology" (a link for each edge), "switch" (which never limits), "racks", "world" (eight cloud
-    regions), a graph file, or a table of measured pairs."""
+    """The physical network: "topology" (a link for each edge of the graph), "switch" (one switch that is never the
+    bottleneck), "racks", "world" (eight cloud regions), a graph file, or a table of measurements between pairs of
+    sites."""
     latency: Seconds = TIME.parse("1 ms")
-    """The one-way delay of a link. Through a switch or within a rack, from node to node; twice that between racks."""
+    """The one-way delay of a link. Through a switch or within a rack, it is the delay from node to node. Between racks
+    it is doubled."""
     bandwidth: BytesPerSecond = BANDWIDTH.parse("1 Gbit/s")
-    """What a link carries in each direction."""
+    """The data rate of a link in each direction."""
     uplink: BytesPerSecond | None = None
-    """The most that a node sends over all its links together. No limit if left out."""
+    """A node's maximum sending rate, over all its links together. Unlimited by default."""
     downlink: BytesPerSecond | None = None
-    """The most that a node receives over all its links together. No limit if left out."""
+    """A node's maximum receiving rate, over all its links together. Unlimited by default."""
     rack_size: PositiveInt = 16
-    """For racks: the nodes in each, filled in rank order."""
+    """For "racks": the number of nodes in a rack. Racks are filled in rank order."""
     oversubscription: PositiveFloat = 4.0
-    """For racks: what a full rack's nodes can send together, over what its link to the core carries."""
+    """For "racks": the total sending rate of a full rack's nodes, divided by the rate of the rack's link to the
+    core."""
     sites: list[int | str] | None = Field(None, min_length=1)
-    """For a file or "world": the names or numbers of the sites that the nodes take, by name or else in turn.
-    All if left out."""
+    """For a file or "world": the names or numbers of the sites at which nodes are placed. A node takes the site with
+    its name, or else the next in turn. By default, all sites."""
     encoding: Encoding | None = None
-    """For a text file that is not UTF-8, UTF-16 or UTF-32: its encoding, such as "cp1250". Guessed if left out."""
+    """The encoding of a network file that is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed by default."""
     decimal: Literal[".", ","] | None = None
-    """For a file: the decimal mark of its times and rates, "." or ",". Recognised if left out."""
+    """For a file: the decimal mark of its latencies and bandwidths. Detected by default."""
     directed: bool | None = None
-    """For a graph file: whether each direction of a link has its own values. If left out, as the file says."""
+    """For a graph file: whether each direction of a link has its own values. By default, the file decides."""
     times: Literal["one-way", "round-trip"] | None = None
-    """For a table of pairs: what its times are, unless their heading says. A link takes half of a round trip."""
+    """For a table of pairs: whether its latencies are one-way or round-trip, unless their heading says so. A link gets
+    half of a round trip."""
     latency_column: str | None = None
-    """For a long table: the column of the times. If left out, the only one, or else the mean or the median."""
+    """For a table with one row per pair: the column of latencies. By default, the only such column, or else the one
+    with the mean or median."""
     latency_unit: Literal[TIME_UNITS] | None = None  # type: ignore[valid-type]
-    """For a file: the unit of the times, unless their heading or their cells name it."""
+    """For a file: the unit of the latencies, unless their heading or cells name one."""
     bandwidth_column: str | None = None
-    """For a long table: the column of the rates, likewise."""
+    """For a table with one row per pair: the column of bandwidths. The default is chosen as for `latency_column`."""
     bandwidth_unit: Literal[RATE_UNITS] | None = None  # type: ignore[valid-type]
-    """For a file: the unit of the rates, likewise."""
+    """For a file: the unit of the bandwidths, unless their heading or cells name one."""
     bandwidth_table: ExistingPath | None = None
-    """For a table of times: a second table, square or long, with the rates between the same regions."""
+    """For a table of latencies: a second file with the bandwidths between the same sites, as a matrix or with one row
+    per pair."""
     latency_spread: Spread = 0.0
     """Each link's latency is multiplied by its own random factor between 1 - spread and 1 + spread."""
     bandwidth_spread: Spread = 0.0
-    """The same for each link's bandwidth."""
+    """Like `latency_spread`, for each link's bandwidth."""
     uplink_spread: Spread = 0.0
-    """The same for each node's uplink and downlink, with one factor for both."""
+    """Like `latency_spread`, for each node's uplink and downlink, with one factor for both."""
     node_uplink: dict[str, BytesPerSecond] | None = None
-    """The uplinks of some nodes, by rank or name: {3 = "1 Mbit/s"}."""
+    """The `uplink` of individual nodes, by rank or name, as in {3 = "1 Mbit/s"}."""
     node_downlink: dict[str, BytesPerSecond] | None = None
-    """The downlinks of some nodes, likewise."""
+    """The `downlink` of individual nodes, by rank or name."""
     node_latency: dict[str, Seconds] | None = None
-    """The latency of every link at some nodes, likewise."""
+    """The latency of all links of individual nodes, by rank or name."""
     node_bandwidth: dict[str, BytesPerSecond] | None = None
-    """The bandwidth of every link at some nodes, likewise."""
+    """The bandwidth of all links of individual nodes, by rank or name."""
     pair_latency: list[list[Seconds]] | None = None
-    """The one-way delay from each node (a row) to each other (a column), in place of that of the links between."""
+    """A matrix of one-way delays from each node (row) to each other node (column). It replaces the latencies of the
+    links on the route."""
     loss: Annotated[float, Field(ge=0, le=0.99)] = 0.0
-    """The chance that a message is lost and has to be sent again. That costs time, and changes no number."""
+    """The probability that a message is lost and retransmitted. This costs time, but does not change what is learnt."""
     loss_timeout: Seconds = TIME.parse("200 ms")
-    """How long after a lost message's last byte its sender tries again."""
+    """The time from a lost message's last byte to its retransmission."""
     protocol: Literal["ideal", "tcp"] = "ideal"
-    """With "ideal", messages share the links fairly and at once. "tcp" adds what that protocol costs on long links."""
+    """With "ideal", messages get their fair share of a link immediately. "tcp" adds the costs of TCP on long links."""
     in_order: bool = False
-    """Whether one node's messages to another flow one after the other, as on one connection, and do not share
-    the pair's rate. Under "tcp" they always do."""
+    """Whether the messages from one node to another are sent one after the other, as on a single connection, instead of
+    sharing the bandwidth. Under "tcp" they always are."""
     queue: Seconds = TIME.parse("100 ms")
-    """For tcp: how long a packet may have to wait for a link. Any that would wait longer is dropped."""
+    """For "tcp": the longest that a packet may queue for a link. A packet that would wait longer is dropped."""
     latency_jitter: Seconds = TIME.parse("0 ms")
-    """For tcp: each message starts later by a random time with this mean, drawn from an exponential distribution."""
+    """For "tcp": the mean of an exponentially distributed delay before each message."""
     initial_window: Bytes = SIZE.parse("14.48 kB")
-    """For tcp: what a new connection may send before it hears back. Linux allows ten segments."""
+    """For "tcp": the bytes that a new connection may send before its first acknowledgement. Linux allows ten
+    segments."""
     max_window: Bytes = SIZE.parse("3 MB")
-    """For tcp: the most that a connection has on its way, as the sockets' buffers allow."""
+    """For "tcp": the maximum bytes in flight on a connection, as limited by the socket buffers."""
     slow_start_after_idle: bool = True
-    """For tcp: whether a connection's window shrinks while it is silent, as Linux's setting of that name says."""
+    """For "tcp": whether an idle connection's window shrinks, like Linux's setting of the same name."""
     eager_limit: Bytes | None = None
-    """For tcp: a larger message first waits a round trip for its receiver's consent. None does if left out."""
+    """For "tcp": a message above this size first waits a round trip for a handshake with its receiver. By default, no
+    message does."""
 
     @model_validator(mode="before")
     @classmethod

@@ -28,14 +28,16 @@ class Topology(Choice):
     as_before: ClassVar = {"match_names": False}
 
     nodes: int = Field(8, ge=1, le=MAX_NODES)
-    """The number of nodes. Under MPI, the number of ranks if left out."""
+    """The number of nodes. Under MPI, the number of ranks by default."""
     weights: Literal[tuple(WEIGHT_RULES)] = DEFAULT_WEIGHTS  # type: ignore[valid-type]
-    """The rule for an undirected graph's weights. Metropolis gives an edge 1 / (1 + the larger degree)."""
+    """The rule that gives an undirected graph its mixing weights. Metropolis gives an edge the weight 1 / (1 + the
+    larger degree of its ends)."""
     laziness: float = Field(0.0, ge=0, lt=1)
-    """The share of its own value that a node holds back: each round's W becomes laziness I + (1 - laziness) W.
-    That narrows the spectral gap, and leaves the messages as they are."""
+    """Extra weight on a node's own value: each round's W becomes laziness I + (1 - laziness) W. This narrows the
+    spectral gap without changing the messages."""
     match_names: bool = True
-    """Whether a node takes the site and the data that have its name. If not, the nodes take them in turn."""
+    """Whether a named node is assigned the network site and the data with the same name. If false, they are assigned in
+    rank order."""
 
     @abstractmethod
     def mixing(self, seed: int) -> Mixing:
@@ -100,7 +102,7 @@ class Topology(Choice):
 
 class MayBeDisconnected(Topology):
     allow_disconnected: bool = False
-    """Run even if some nodes never hear of others."""
+    """Run even if the graph is disconnected."""
 
     def _check_connected(self, graph: nx.Graph, subject: object, mend: str) -> list[str]:
         """The notes on a graph that may run."""

@@ -49,7 +49,7 @@ class RandomRegular(Drawn):
     density_key = "degree"
 
     degree: int | None = Field(None, ge=1, le=100)
-    """Each node's neighbours. 4 if left out, or all others where there are fewer."""
+    """The number of neighbours of each node. By default 4, or all other nodes if there are fewer."""
 
     def draw(self, seed: int) -> nx.Graph:
         import networkx as nx
@@ -74,7 +74,7 @@ class ErdosRenyi(Drawn):
     density_key = "probability"
 
     probability: float | None = Field(None, ge=1e-9, le=1)
-    """That of each edge. If left out, 2 ln(K) / K: twice the threshold for a connected graph."""
+    """The probability of each edge. By default 2 ln(K) / K, which is twice the threshold for a connected graph."""
 
     def draw(self, seed: int) -> nx.Graph:
         import networkx as nx
@@ -95,7 +95,8 @@ class SmallWorld(Drawn):
     density_key = "degree"
 
     degree: int | None = Field(None, ge=2, le=100, multiple_of=2)
-    """A node's neighbours before edges are moved; even. 4 if left out, or all others where there are fewer."""
+    """The number of neighbours before rewiring, which must be even. By default 4, or all other nodes if there are
+    fewer."""
     rewiring: float = Field(0.2, ge=0, le=1)
     """The probability that an edge is moved."""
 
@@ -118,7 +119,8 @@ class RandomGeometric(Drawn):
     density_key = "radius"
 
     radius: float | None = Field(None, gt=0, le=2)
-    """The reach of a node. If left out, sqrt(2 ln(K) / (pi K)), at which most draws are connected."""
+    """The distance within which nodes are joined. By default sqrt(2 ln(K) / (pi K)), at which most such graphs are
+    connected."""
 
     def draw(self, seed: int) -> nx.Graph:
         import networkx as nx

@@ -20,9 +20,9 @@ class FromFile(MayBeDisconnected):
     resets: ClassVar = {"path": ("nodes",)}
 
     path: ExistingPath
-    """The file. A relative path starts at the scenario's folder."""
+    """The path of the file, absolute or relative to the scenario's folder."""
     encoding: Encoding | None = None
-    """That of a text file which is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed if left out."""
+    """The encoding of a text file that is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed by default."""
 
     @classmethod
     @abstractmethod
@@ -53,7 +53,7 @@ class GraphFromFile(FromFile):
     name = "file"
 
     directed: bool = False
-    """Whether an edge carries values only from its source to its target. If left out, as the file says."""
+    """Whether an edge carries values only from its source to its target. By default, the file decides."""
 
     @classmethod
     def _facts(cls, path: Path, encoding: str | None) -> dict[str, Any]:

@@ -33,7 +33,8 @@ class Exponential(Scheduled):
 
 
 class OnePeerExponential(Exponential):
-    """Node i sends to i + 1 in one round, i + 2 in the next, then i + 4, ... Exact if K is a power of two."""
+    """Node i sends to i + 1 in one round, to i + 2 in the next, then to i + 4, and so on. It averages exactly if K is a
+    power of two."""
 
     name = "one-peer-exponential"
 
@@ -49,7 +50,7 @@ class BaseGraph(Scheduled):
     name = "base"
 
     degree: int = Field(1, ge=1, le=100)
-    """k, the most peers that a node has in a round."""
+    """k, the maximum number of neighbours that a node has in one round."""
 
     def mixing(self, seed: int) -> Mixing:
         from netsim.topologies.scheduled_matrices import base_graph
@@ -61,7 +62,7 @@ class BaseGraph(Scheduled):
 
 
 class RandomMatching(Scheduled):
-    """Nodes pair off at random, anew in every round, and each pair averages. With an odd count, one sits out."""
+    """In every round, the nodes form new random pairs and each pair averages. With an odd K, one node is idle."""
 
     name = "random-matching"
 

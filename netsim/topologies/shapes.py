@@ -110,7 +110,7 @@ class BalancedTree(Shape):
     name = "tree"
 
     children: PositiveInt = 2
-    """The most children of a node."""
+    """The maximum number of children of a node."""
 
     def graph(self) -> nx.Graph:
         import networkx as nx

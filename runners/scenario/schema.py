@@ -105,29 +105,32 @@ class Scenario(Options):
     """One run."""
 
     task: Annotated[str, AfterValidator(Reference)]
-    """What is learnt: one of the [tasks](#tasks), or your own as `"./file.py:Class"`. If left out, the first
-    that the algorithm works with."""
+    """The learning problem: one of the [tasks](#tasks), or your own as `"./file.py:Class"`. By default, the first task
+    that the algorithm supports."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Decides every random draw."""
+    """The seed of all random draws."""
     steps: int | None = Field(400, ge=1, le=10**9)
-    """The steps that each node takes. A method that ends by itself, as when its labels are done, ignores it."""
+    """The number of steps that each node takes. Methods that end by themselves, such as those for multilabel data,
+    ignore it."""
     eval_every: PositiveInt | None = None
-    """The steps between two rows of metrics.csv. A twentieth of `steps` if left out."""
+    """The number of steps between evaluations, each of which adds a row to metrics.csv. By default, `steps` / 20."""
     checkpoint_every: NonNegativeInt | None = None
-    """The steps between two checkpoints. If left out, a run saves only as it ends or is interrupted; with 0, never."""
+    """The number of steps between checkpoints. By default, a run saves one only when it ends or is interrupted. With 0,
+    it saves none."""
     profile: ExistingPath | None = None
     """A file from `gossiplab calibrate`, whose measured values replace [network] and [compute]."""
     native_all_reduce: bool = False
-    """Under MPI, use the library's own all-reduce. It sums in its own order, so the last bits of the model differ."""
+    """Under MPI, use the MPI library's all-reduce instead of gossiplab's ring. The library adds in a different order,
+    so the model's last bits differ."""
     batch_nodes: bool = False
     """In simulation, take each step for all nodes in one call, which is much faster for many nodes and a small model.
     Times and bytes stay the same, but the model's last bits change. It changes nothing under MPI."""
     alone: bool = False
-    """Each node trains on its own data as if it were the only one, whatever the method. Nothing is sent. It shows what
-    the sites would get [without each other](../how-to/sweeps.md#references)."""
+    """Train each node on its own data without any communication, whatever the method. This is the baseline of [each
+    site alone](../how-to/sweeps.md#compare-with-training-alone-or-on-pooled-data)."""
     gradient_norm: bool = False
-    """Also report the norm of the exact gradient at the averaged model. Each costs a pass over all data. The
-    convex tasks always report it."""
+    """Also report the norm of the exact gradient at the averaged model. This costs a pass over all the data at each
+    evaluation. The convex tasks always report it."""
     evaluate_nodes: bool = False
     """Also score [each node's own model](../how-to/sites.md#what-each-node-gets), on its own test rows where it has
     them. That adds metrics such as `mean_node_test_ap` and `worst_node_test_ap`, nodes.csv, and a folder for each

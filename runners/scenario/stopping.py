@@ -13,11 +13,11 @@ from runners.tasks.base import TaskDefinition, is_paid_for
 
 class Budget(Options):
     time: Seconds | None = None
-    """Simulated time, such as "90 s". Under MPI it is wall time."""
+    """End the run after this much simulated time, such as "90 s". Under MPI it is wall time."""
     bytes: Bytes | None = None
-    """What all nodes together have sent, such as "50 MB"."""
+    """End the run when all nodes together have sent this much, such as "50 MB"."""
     busiest_bytes: Bytes | None = None
-    """What the node that has sent most has sent."""
+    """End the run when any one node has sent this much."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -30,9 +30,10 @@ class Stop(Budget):
     """A run ends at the first evaluation that reaches any of these, and at the latest after its `steps`."""
 
     metric: str | None = None
-    """A metric that training improves, such as `val_loss`."""
+    """End the run when this metric, such as `val_loss`, reaches `value`."""
     value: float | None = None
-    """Reached at this value or above; for a metric that should fall, at this value or below."""
+    """The target for `metric`. It is reached at or above this value, or at or below it for a metric that should
+    fall."""
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:

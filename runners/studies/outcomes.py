@@ -38,7 +38,7 @@ class Target(Options):
     metric: str
     """A metric that training improves, such as `test_ap`."""
     value: float
-    """Met at this value or above; for a metric that should fall, such as a loss, at this value or below."""
+    """The target is met at or above this value, or at or below it for a metric that should fall, such as a loss."""
 
     def describe(self, metric: Metric) -> str:
         sign = "\N{LESS-THAN OR EQUAL TO}" if metric.direction == "min" else "\N{GREATER-THAN OR EQUAL TO}"
@@ -49,10 +49,10 @@ class Criterion(Options):
     """What chooses among the values of the tuned keys. All other keys of the table are dotted keys with lists."""
 
     metric: str
-    """The metric whose final value, as a mean over seeds, decides. It is usually one such as `val_loss`. With a
+    """The metric, such as `val_loss`, whose final value chooses the best candidate, as a mean over seeds. With a
     [target], it may also be a cost such as `time_s_to_target`."""
     allow_test: bool = False
-    """Accept a metric of the test data, although the chosen runs' test results are then too good."""
+    """Accept a metric on the test data, although the chosen runs' test results are then optimistic."""
 
 
 class Tuning(Record):

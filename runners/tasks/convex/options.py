@@ -12,13 +12,13 @@ class ConvexData(Options):
     """How much the nodes' data differ. At 0 all hold the same rows, and so share one optimum; at 1 each has rows
     and a true model of its own."""
     rows_per_node: int = Field(100, ge=2, le=10**7)
-    """The rows of each node."""
+    """The number of rows on each node."""
     features: int = Field(10, ge=1, le=1000)
-    """The length of a row, and of the model."""
+    """The number of features, which is also the number of parameters."""
     condition: float = Field(10.0, ge=1, le=1e8)
     """The condition number of A^T A, over all nodes' rows."""
     noise: float = Field(0.5, ge=0, le=1e3)
-    """The standard deviation of what is added to a row's true score, whose own is about 1."""
+    """The standard deviation of the noise on a row's true score. The scores' own standard deviation is about 1."""
     l2: float = Field(0.0, ge=0, le=1)
     """Each node's loss includes l2 / 2 times the model's squared norm."""
 

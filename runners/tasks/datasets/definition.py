@@ -37,7 +37,7 @@ MOST_OUTPUTS = 10_000
 
 
 class DatasetTask(ModuleTask):
-    """Any torch module, map-style Dataset and loss, as the Python API's `loss=` gives them."""
+    """Any torch module, map-style Dataset and loss function, passed through the Python API."""
 
     name = "dataset"
     data_options: ClassVar[type[TorchTask]] = GivenTask

@@ -43,22 +43,22 @@ class LanguageData(TorchTask):
     """A text, cut into one run of neighbouring tokens for each node."""
 
     path: ExistingPath | None = None
-    """A text, which is read by character; or token ids, as one array in a .npy or .npz file. If left out, sentences
-    that are generated from a small grammar."""
+    """A text file, which is read by character, or token ids as one array in a .npy or .npz file. By default, sentences
+    are generated from a small grammar."""
     test_path: ExistingPath | None = None
     """The test text. Without it, the end of `path`."""
     context: int = Field(32, ge=1, le=2**20)
-    """The tokens in a window. Each is predicted from those before it in the window."""
+    """The context length. Each token is predicted from the tokens before it in a window of this length."""
     vocabulary: int | None = Field(None, ge=2, le=MAX_VOCABULARY)
-    """For token ids, how many there may be. One more than the largest if left out."""
+    """For token ids: the size of the vocabulary. By default, the largest id plus one."""
     encoding: Encoding | None = None
-    """Of a text that is not Unicode. Recognised if left out."""
+    """The encoding of a text that is not in Unicode. Guessed by default."""
     test_share: float = Field(0.1, gt=0, lt=1)
-    """The share at the text's end that is held out for testing, where there is no `test_path`."""
+    """The fraction at the end of the text that is held out for testing, if there is no `test_path`."""
     validation: float = Field(0.0, ge=0, lt=1)
-    """The share at the training text's end that is held out for tuning."""
+    """The fraction at the end of the training text that is held out for tuning."""
     partition: Literal["contiguous"] = "contiguous"
-    """Each node gets a stretch of the text."""
+    """Each node gets one contiguous part of the text."""
 
     @model_validator(mode="after")
     def _check_paths(self) -> Self:

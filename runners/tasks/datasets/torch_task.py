@@ -22,14 +22,14 @@ class TorchTask(Options):
     costless_keys: ClassVar = {"test_path", "test_share", "validation", "partition", "alpha"}
 
     test_share: float = Field(0.0, ge=0, lt=1)
-    """The share of the items held out for testing, where there is no test set."""
+    """The fraction of the items held out for testing, where there is no test set."""
     validation: float = Field(0.0, ge=0, lt=1)
-    """The share of the training items held out for tuning."""
+    """The fraction of the training items held out for tuning."""
     partition: Literal["iid", "contiguous", "dirichlet", "label"] = "iid"
-    """How one Dataset is shared out: at random, in runs of neighbouring items, or by the classes in its `targets`,
-    as for tables."""
+    """How a single Dataset is divided among the nodes: at random, in contiguous blocks, or by the classes in its
+    `targets`, as for tables."""
     alpha: float | None = Field(None, gt=0, le=1e9)
-    """The concentration of the dirichlet partition: the smaller, the more skewed. 0.5 if left out."""
+    """The concentration of the `dirichlet` partition, 0.5 by default. Smaller values give more skew."""
 
     @model_validator(mode="after")
     def _check_alpha(self) -> Self:
@@ -86,7 +86,7 @@ class GivenTask(TorchTask):
     loss_function: CodeReference | None = None
     """A function of the model and a batch that gives the mean loss. In the Python API, `loss`."""
     collate_fn: CodeReference | None = None
-    """Makes a batch of a list of items. If left out, torch's default."""
+    """The function that turns a list of items into a batch. By default, torch's own."""
 
     def train_set(self) -> Any:
         if self.path is None or self.loss_function is None:

@@ -30,8 +30,8 @@ class Model(Choice):
     costless_keys: ClassVar = {"start_from"}
 
     start_from: ExistingPath | HubName | None = None
-    """The first weights: a run's folder, a .safetensors file, or the name of a model on the Hugging Face Hub, such as
-    "timm/resnet18.a1_in1k". Random ones if left out."""
+    """The initial weights: a run's folder, a .safetensors file, or the name of a model on the Hugging Face Hub, such as
+    "timm/resnet18.a1_in1k". Random by default."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` is mixed precision: training passes run under torch's autocast. Weights, messages and evaluation
     stay float32."""
@@ -84,7 +84,7 @@ class Mlp(Model):
     batch_norm: bool = False
     """BatchNorm before each ReLU."""
     dropout: Dropout = 0.0
-    """The share of each hidden layer that is dropped in training."""
+    """The dropout probability in each hidden layer."""
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from torch import nn
@@ -107,7 +107,7 @@ class Cnn(Model):
     channels: list[Width] = Field([16, 32], max_length=64)
     """The channels of each block."""
     dropout: Dropout = 0.0
-    """The share of the last block's outputs that is dropped in training."""
+    """The dropout probability after the last block."""
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from torch import nn
@@ -149,13 +149,13 @@ class Transformer(Model):
     name = "transformer"
 
     width: Width = 64
-    """The size of a token's vector. The hidden layer of each MLP has four times as many."""
+    """The embedding dimension. The hidden layer of each MLP is four times as wide."""
     layers: int = Field(2, ge=1, le=1000)
-    """The layers of attention and MLP."""
+    """The number of transformer layers, each with attention and an MLP."""
     heads: int = Field(4, ge=1)
-    """The attention heads of each layer, which divide `width` among them."""
+    """The number of attention heads in each layer. It must divide `width`."""
     dropout: Dropout = 0.0
-    """The share of each attention's and MLP's output that is dropped in training."""
+    """The dropout probability on the output of each attention and MLP."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -171,7 +171,7 @@ class Transformer(Model):
 
 
 class TasksModel(Model):
-    """The module that the `build_model` of a task of your own makes."""
+    """The module returned by the `build_model` method of your own task."""
 
     name = "task"
 
@@ -182,14 +182,14 @@ class TasksModel(Model):
 class UserModel(Model):
     """A function or class of your own that returns a torch module.
 
-    If it has a parameter `input_shape`, or just one without a default, that gets the shape of one row. One called
-    `outputs` or `num_classes` gets the number of scores to give each row.
+    A parameter called `input_shape`, or else the only parameter without a default, receives the shape of one row. A
+    parameter called `outputs` or `num_classes` receives the number of scores to give each row.
     """
 
     name = "./file.py:factory"
 
     arguments: dict[str, Any] = Field({})
-    """Further keyword arguments for it."""
+    """Further keyword arguments for the function or class."""
 
     @classmethod
     def named(cls, reference: str, folders: list[Path]) -> type[UserModel]:

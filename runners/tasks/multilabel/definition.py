@@ -41,7 +41,7 @@ FAMILIES = {"p": "precision", "ndcg": "nDCG", "psp": "propensity-scored precisio
 
 
 class Multilabel(TaskDefinition):
-    """Extreme classification: sparse rows, each with any of very many labels."""
+    """Extreme classification: each sparse row has a few labels out of very many."""
 
     name = "multilabel"
     algorithm_base = MultilabelMethod

@@ -16,25 +16,26 @@ class MultilabelData(Options):
     costless_keys: ClassVar = {"test_path", "validation"}
 
     name: Literal["synthetic"] | None = None
-    """Seeded word counts with power-law labels and features. The default if there is no `path`."""
+    """`synthetic` generates word counts with power-law labels and features. It is the default if there is no `path`."""
     rows: int | None = Field(None, ge=1, le=20_000_000)
-    """The generated training rows; 20,000 if left out. A fifth as many are generated for testing."""
+    """The number of generated training rows, 20,000 by default. A fifth as many are generated for testing."""
     features: int | None = Field(None, ge=1, le=20_000_000)
-    """The generated features; 20,000 if left out."""
+    """The number of generated features, 20,000 by default."""
     labels: int | None = Field(None, ge=1, le=5_000_000)
-    """The generated labels; 2,000 if left out. Of an ARFF file that does not say which of its attributes are labels,
-    how many of the last ones are."""
+    """The number of generated labels, 2,000 by default. For an ARFF file that does not mark its labels, the number of
+    trailing attributes that are labels."""
     path: ExistingPath | None = None
     """Training rows in the Extreme Classification Repository's or LIBSVM's format, ARFF, or a SciPy .npz."""
     test_path: ExistingPath | None = None
     """Test rows. Without it, a random fifth of the rows of `path`."""
     validation: float = Field(0.0, ge=0, lt=1)
-    """The share of the training rows held out, at random, for tuning."""
+    """The fraction of the training rows held out, at random, for tuning."""
     encoding: Encoding | None = None
-    """That of a text file which is not UTF-8, UTF-16 or UTF-32. Rows are ASCII, so it is seldom needed."""
+    """The encoding of a text file that is not UTF-8, UTF-16 or UTF-32. It is seldom needed, since the rows are
+    ASCII."""
     transform: Literal["none", "tfidf", "unit"] = "none"
-    """`tfidf` turns counts into (1 + ln tf) ln(N / df) and then does as `unit`, which gives each row length 1.
-    For generated data the default is `tfidf`."""
+    """`unit` scales each row to length 1. `tfidf` first turns the counts into (1 + ln tf) ln(N / df), and is the
+    default for generated data."""
     propensity: list[PositiveFloat] = Field([0.55, 1.5], min_length=2, max_length=2)
     """The constants A and B of the label weights in PSP@k."""
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Binary(Supervised):
-    """Ranking the positive rows of imbalanced data first."""
+    """Binary classification of imbalanced data, with the aim of ranking the positive rows first."""
 
     name = "binary"
     data_options = BinaryData

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Multiclass(Supervised):
-    """Classification into several classes, one a row."""
+    """Classification into several classes, with one class per row."""
 
     name = "multiclass"
     data_options = LabelledData

@@ -46,32 +46,32 @@ class LabelledData(Options):
     as_before: ClassVar = {"pixels": "bytes"}
 
     name: str | None = None
-    """A known set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Leave it out for your
-    own files. With neither `name` nor `path`, it is digits."""
+    """A built-in data set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Omit it for your own files.
+    With neither `name` nor `path`, the data are the digits."""
     pool: bool = False
     """With a file for each site in `path`: train one node on [all sites' rows](../how-to/sites.md#alone-and-pooled),
     with the same test rows and preprocessing. It needs `topology.nodes = 1`. `evaluate_nodes` then scores that node at
     each site, or on each `silo` of a single file."""
     path: DataPath | None = None
-    """A CSV, TSV, .xlsx, Parquet, ARFF, LIBSVM or .npz file, or a folder of images; the format is recognised.
-    A list of paths, or one with `{rank}` in it, names [one for each node](../how-to/sites.md#a-file-for-each-site).
-    With `name`, the folder that holds the set; without it, the set is downloaded once into a cache."""
+    """A CSV, TSV, .xlsx, Parquet, ARFF, LIBSVM or .npz file, or a folder of images. The format is detected. A list of
+    paths, or a path with `{rank}` in it, gives [one file per node](../how-to/sites.md#a-file-for-each-site). Together
+    with `name`, it is the folder that holds that data set, which is otherwise downloaded once into a cache."""
     test_path: DataPath | None = None
-    """Test rows, in the format of `path`; with a file for each node there, one for each or one for all. Without it, the
-    data's own test part or else a stratified split."""
+    """The test data, in the format of `path`. If `path` gives one file per node, this may give one per node or one for
+    all. By default, the data set's own test split, or else a stratified split."""
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """The share of rows held out for testing when the data have no test part; 0.25 if left out."""
+    """The fraction of rows held out for testing when the data have no test part; 0.25 by default."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of the training rows held out for tuning."""
+    """The fraction of the training rows held out for tuning."""
     partition: Literal[tuple(PARTITIONS)] = "iid"  # type: ignore[valid-type]
-    """How the training rows are shared out: iid (stratified), dirichlet, label (few classes a node) or
-    column (one silo a node; the default when `silo` is set)."""
+    """How the training rows are divided among the nodes. `iid` is stratified, `dirichlet` skews the classes, `label`
+    gives each node a few classes, and `column` gives each node one silo. The default is `column` if `silo` is set."""
     alpha: Annotated[float, Field(gt=0, le=1e9)] | None = None
-    """The concentration of the dirichlet partition: the smaller, the more skewed. 0.5 if left out."""
+    """The concentration of the `dirichlet` partition, 0.5 by default. Smaller values give more skew."""
     silo: Column | None = None
-    """The table column that says which silo owns each row. It is never a feature."""
+    """The table column that names each row's owner (its silo), such as a hospital. It is never used as a feature."""
     label: Column | None = None
-    """The table column that holds the label, by name or by number from 1. The last if left out."""
+    """The table column that holds the label, by name or by number from 1. The last by default."""
     ignore: ColumnList | None = None
     """Table columns that are not features, such as identifiers."""
     categorical: ColumnList | None = None
@@ -79,22 +79,22 @@ class LabelledData(Options):
     missing: Annotated[list[str], BeforeValidator(spellings)] | None = None
     """Further spellings of a missing value in a table, such as "-999", besides an empty cell, NA and ?."""
     header: bool | None = None
-    """Whether a table's first row names its columns. Recognised if left out."""
+    """Whether a table's first row names its columns. Detected by default."""
     decimal: Literal[".", ","] | None = None
-    """A table's decimal mark, "." or ",". Recognised if left out."""
+    """A table's decimal mark. Detected by default."""
     encoding: Encoding | None = None
-    """That of a text file which is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed if left out."""
+    """The encoding of a text file that is not UTF-8, UTF-16 or UTF-32, such as "cp1250". Guessed by default."""
     sheet: str | None = None
-    """The name of a workbook's sheet that holds the table. The first one with any cells if left out."""
+    """The name of a workbook's sheet that holds the table. The first one with any cells by default."""
     image_size: Annotated[int, Field(ge=4, le=1024)] | None = None
-    """The side, in pixels, of the square to which images are scaled and cropped. If left out, arrays and
-    known sets keep their size, and image files of differing or large sizes become 64 x 64."""
+    """The side, in pixels, of the square to which images are scaled and cropped. By default, arrays and built-in data
+    sets keep their size, and image files of differing or large sizes become 64 x 64."""
     pixels: Literal["bytes", "exact"] | None = None
-    """How images, and arrays of three or four dimensions, are held: rounded to bytes, or with every digit and channel.
-    If left out, as bytes unless those would erase what the values hold."""
+    """How images, and arrays of three or four dimensions, are stored: rounded to bytes, or exactly and with all
+    channels. By default, as bytes unless rounding would erase the signal."""
     standardise: bool | None = None
-    """With false, a table's numbers reach the model as they are, and so do the labels of `regression`. If left out,
-    they are standardised unless the model looks them up as ids."""
+    """Whether to standardise a table's numbers and the labels of `regression`. By default they are standardised, unless
+    the model uses them as ids to look up."""
     augment: bool = False
     """Crop and flip training images at random."""
 
@@ -167,10 +167,10 @@ class LabelledData(Options):
 
 class BinaryData(LabelledData):
     positive: Labels | None = None
-    """The label, or list of labels, that counts as positive. If left out: the second half of a known set's
-    classes, or the rarer of your file's two."""
+    """The label, or list of labels, that counts as positive. By default, the second half of a built-in data set's
+    classes, or the rarer of your file's two classes."""
     keep_positives: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of the training positives that is kept, before `validation`. The test split stays whole."""
+    """The fraction of the training positives to keep, before the `validation` split. The test data are not thinned."""
 
 
 class RegressionData(LabelledData):
