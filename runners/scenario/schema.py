@@ -132,9 +132,9 @@ class Scenario(Options):
     """Also report the norm of the exact gradient at the averaged model. This costs a pass over all the data at each
     evaluation. The convex tasks always report it."""
     evaluate_nodes: bool = False
-    """Also score [each node's own model](../how-to/sites.md#what-each-node-gets), on its own test rows where it has
-    them. That adds metrics such as `mean_node_test_ap` and `worst_node_test_ap`, nodes.csv, and a folder for each
-    node's model."""
+    """Also score [each node's own model](../how-to/sites.md#evaluate-each-nodes-own-model), on its own test rows where
+    it has them. That adds metrics such as `mean_node_test_ap` and `worst_node_test_ap`, nodes.csv, and a folder for
+    each node's model."""
 
     topology: Topology
     network: NetworkModel

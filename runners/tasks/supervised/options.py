@@ -49,13 +49,14 @@ class LabelledData(Options):
     """A built-in data set: digits, fashion-mnist, cifar10, cifar100, stl10 or cats-vs-dogs. Omit it for your own files.
     With neither `name` nor `path`, the data are the digits."""
     pool: bool = False
-    """With a file for each site in `path`: train one node on [all sites' rows](../how-to/sites.md#alone-and-pooled),
-    with the same test rows and preprocessing. It needs `topology.nodes = 1`. `evaluate_nodes` then scores that node at
-    each site, or on each `silo` of a single file."""
+    """With a file for each site in `path`: train one node on
+    [all sites' rows](../how-to/sites.md#compare-with-training-alone-and-with-pooled-data), with the same test rows and
+    preprocessing. It needs `topology.nodes = 1`. `evaluate_nodes` then scores that node at each site,
+    or on each `silo` of a single file."""
     path: DataPath | None = None
     """A CSV, TSV, .xlsx, Parquet, ARFF, LIBSVM or .npz file, or a folder of images. The format is detected. A list of
-    paths, or a path with `{rank}` in it, gives [one file per node](../how-to/sites.md#a-file-for-each-site). Together
-    with `name`, it is the folder that holds that data set, which is otherwise downloaded once into a cache."""
+    paths, or a path with `{rank}` in it, gives [one file per node](../how-to/sites.md#give-each-site-its-own-file).
+    Together with `name`, it is the folder that holds that data set, which is otherwise downloaded once into a cache."""
     test_path: DataPath | None = None
     """The test data, in the format of `path`. If `path` gives one file per node, this may give one per node or one for
     all. By default, the data set's own test split, or else a stratified split."""
