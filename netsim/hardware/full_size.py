@@ -32,8 +32,8 @@ class FullSize(Options):
             raise ValueError("say how large the model is, as in parameters = 1_000_000_000")
         return self
 
-    def magnifier(self, small_parameters: int) -> "Magnifier | None":
-        return None if self.parameters is None else Magnifier(self.parameters / small_parameters, self.bits)
+    def magnifier(self, small_parameters: int) -> "Magnifier":
+        return TRUE_SIZE if self.parameters is None else Magnifier(self.parameters / small_parameters, self.bits)
 
 
 class Magnifier(NamedTuple):
@@ -42,8 +42,12 @@ class Magnifier(NamedTuple):
     factor: float
     bits: int | None
 
-    def measure(self, array: Array) -> tuple[int, float]:
-        """Its count of numbers, and the bytes of each. A lone number, such as a weight, stays as it is."""
+    def measure(self, payload: Payload) -> tuple[tuple[int, float], ...]:
+        """For each of its arrays, the count of numbers and the bytes of each."""
+        return tuple(map(self._measure_array, parts_of(payload)))
+
+    def _measure_array(self, array: Array) -> tuple[int, float]:
+        """A lone number, such as a weight, stays as it is."""
         if not array.ndim:
             return 1, array.itemsize
         is_float = array.is_floating_point() if is_tensor(array) else array.dtype.kind == "f"
@@ -52,4 +56,7 @@ class Magnifier(NamedTuple):
         return round(math.prod(array.shape) * self.factor), itemsize
 
     def size_of(self, payload: Payload) -> int:
-        return sum(math.ceil(count * itemsize) for count, itemsize in map(self.measure, parts_of(payload)))
+        return sum(math.ceil(count * itemsize) for count, itemsize in self.measure(payload))
+
+
+TRUE_SIZE = Magnifier(1, None)

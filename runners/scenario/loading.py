@@ -42,7 +42,6 @@ class Draft:
         self, path: Path, document: dict[str, Any], overrides: list[Override], predicting: bool = False
     ) -> None:
         self._predicting = predicting
-        self._nodes: int | None = None
         self._path = path
         self._original = document
         self._document = copy.deepcopy(document)
@@ -91,8 +90,8 @@ class Draft:
         self._document["compression"].setdefault("kind", algorithm.default_compression or "none")
         tables: dict[str, Any] = {}
         for name, checker in tables_for(task.name).items():
-            tables[name] = self._check_table(name, checker)
-            self._nodes = tables["topology"].nodes
+            # The topology comes first, since a file for each site needs the node count.
+            tables[name] = self._check_table(name, checker, tables["topology"].nodes if tables else None)
         return self._validate(Scenario, settings | tables, ()).resolved(planned_steps)
 
     def _profile_path(self) -> Path:
@@ -104,7 +103,7 @@ class Draft:
             raise self._error(("profile",), f"{path} is a folder; name the file that calibrating wrote")
         return path
 
-    def _check_table(self, name: str, checker: type[Options] | Menu) -> Options:
+    def _check_table(self, name: str, checker: type[Options] | Menu, nodes: int | None) -> Options:
         table = self._document[name]
         if isinstance(checker, Menu):
             options = self._pick(name, self._document)
@@ -112,7 +111,8 @@ class Draft:
         else:
             options = checker
         outdated = {key for key in self._outdated_keys(name, options) if not _covers(self._overridden, (name, key))}
-        return self._validate(options, {key: value for key, value in table.items() if key not in outdated}, (name,))
+        values = {key: value for key, value in table.items() if key not in outdated}
+        return self._validate(options, values, (name,), nodes)
 
     def _outdated_keys(self, name: str, options: type[Options]) -> set[str]:
         """The file's keys that an override leaves without meaning, such as the old algorithm's own options."""
@@ -138,12 +138,10 @@ class Draft:
         except InputError as error:
             raise self._error(key, str(error)) from None
 
-    def _validate(self, options: type[T], values: dict[str, Any], table: Key) -> T:
+    def _validate(self, options: type[T], values: dict[str, Any], table: Key, nodes: int | None = None) -> T:
         try:
             folders = {key: self._folders((*table, key)) for key in values}
-            return options.model_validate(
-                values, context={**folders, MAY_BE_GONE: self._predicting, NODE_COUNT: self._nodes}
-            )
+            return options.model_validate(values, context={**folders, MAY_BE_GONE: self._predicting, NODE_COUNT: nodes})
         except ValidationError as error:
             key, message = explain(error, options, table)
             failure = self._error(key, message)

@@ -90,13 +90,13 @@ class Experiment:
         self.notes = self.mixing.notes + self.task.notes + [note] * bool(note)
         self.notes += [BATCHING_NOTE] * scenario.batch_nodes
         self.magnifier = scenario.full_size.magnifier(self.task.model_bytes // self.task.itemsize)
-        if self.magnifier is not None:
+        if scenario.full_size.parameters:
             self.notes.append(
                 f"time and bytes are charged as for {scenario.full_size.parameters:,} parameters, but the metrics are "
                 f"those of the model that trains, which has {self.task.model_bytes // self.task.itemsize:,}"
             )
         self.warnings = self.task.warnings + unheeded_options(scenario.algorithm)
-        self.size_of = size_of if self.magnifier is None else self.magnifier.size_of
+        self.size_of = self.magnifier.size_of if scenario.full_size.parameters else size_of
         self._trial = try_out(scenario.compression, self._parameters, f"f{self.task.itemsize}", self.task.device)
         self.warnings += self._trial.warnings + self._needless_compression() + [warning] * bool(warning)
         if self.task.device == "cpu":

@@ -16,7 +16,7 @@ from netsim.backends.tape import COMPUTE, RECV, RING, SEND, START, WAIT, Tape
 from netsim.communicator import PAIRS, Communicator, Pending, PendingSum, Work
 from netsim.hardware.full_size import Magnifier
 from netsim.mailbox import Tag
-from netsim.payloads import Payload, is_tensor, join_parts, measure, parts_of, size_of
+from netsim.payloads import Payload, is_tensor, join_parts, parts_of
 from netsim.topologies.mixing import Mixing
 from runners.tasks.stacked.states import NodeAxis
 
@@ -30,7 +30,7 @@ DENSE_SHARE = 0.05
 class StackedCommunicator(Communicator):
     """Without a player it only computes, as for a rehearsal."""
 
-    def __init__(self, mixing: Mixing, axis: NodeAxis, magnifier: Magnifier | None) -> None:
+    def __init__(self, mixing: Mixing, axis: NodeAxis, magnifier: Magnifier) -> None:
         self.size, self.gossip_override = mixing.size, self._gossip
         self.player: Player | None = None
         self.tapes: Sequence[Tape] = ()
@@ -63,7 +63,7 @@ class StackedCommunicator(Communicator):
             or not all(0 <= each < math.inf for each in price)
         ):
             raise CannotStack("a computation has no sound price")
-        factor = 1 if self._magnifier is None else self._magnifier.factor
+        factor = self._magnifier.factor
 
         def own(rank: int) -> Operation | None:
             return None if math.isnan(works[rank]) else (COMPUTE, float(works[rank]) * factor, *price)
@@ -72,12 +72,12 @@ class StackedCommunicator(Communicator):
         return result
 
     async def sum(self, value: Payload, members: Sequence[int]) -> Payload:
-        self.do((RING, None, self._measure(value)))
+        self.do((RING, None, self._magnifier.measure(value)))
         return self._total(value)
 
     async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
         tag = unused_tag(tag, self.sums)
-        self.do((START, None, tag, self._measure(value)))
+        self.do((START, None, tag, self._magnifier.measure(value)))
         self.sums[tag] = self._total(value)
         return PendingSum(tag)
 
@@ -86,7 +86,7 @@ class StackedCommunicator(Communicator):
         return self.sums.pop(tag)
 
     async def swap(self, value: Payload, partners: Sequence[int]) -> Payload:
-        size, key = self._size_of(value), tuple(partners)
+        size, key = self._magnifier.size_of(value), tuple(partners)
         self.do((SEND, key, size), lambda rank: None if key[rank] == rank else (SEND, (key[rank],), PAIRS, size))
         self.do((RECV, key), lambda rank: None if key[rank] == rank else (RECV, key[rank], PAIRS))
         return self._across(value, lambda stacked: stacked[np.array(partners)])
@@ -107,7 +107,7 @@ class StackedCommunicator(Communicator):
                 tape.record(operation)
 
     async def _gossip(self, value: Payload, round: int) -> Payload:
-        phase, size = round % self._mixing.period if self._mixing.repeats else round, self._size_of(value)
+        phase, size = round % self._mixing.period if self._mixing.repeats else round, self._magnifier.size_of(value)
         self.do(("gossip", phase, size), lambda rank: round_of(self._mixing, rank, phase, size))
 
         def mix(stacked: Any) -> Any:
@@ -145,9 +145,3 @@ class StackedCommunicator(Communicator):
 
         parts = self._axis.across(lambda stacked: list(map(apply, stacked)), parts_of(value), gives_stacked)
         return join_parts(parts, isinstance(value, tuple))
-
-    def _size_of(self, value: Payload) -> int:
-        return size_of(value) if self._magnifier is None else self._magnifier.size_of(value)
-
-    def _measure(self, value: Payload) -> tuple[tuple[int, float], ...]:
-        return tuple(map(measure if self._magnifier is None else self._magnifier.measure, parts_of(value)))

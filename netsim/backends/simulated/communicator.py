@@ -19,9 +19,9 @@ from netsim.backends.tape import COMPUTE, HOLD, OBSERVE, RECV, RING, ROUND, SEND
 from netsim.collectives import GOSSIP
 from netsim.communicator import Pending, PendingSum, Work
 from netsim.hardware.compute_model import Processor
-from netsim.hardware.full_size import Magnifier
+from netsim.hardware.full_size import TRUE_SIZE, Magnifier
 from netsim.mailbox import Message, Tag
-from netsim.payloads import Payload, measure, parts_of, snapshot
+from netsim.payloads import Payload, snapshot
 from netsim.ring import ALL_REDUCE, Seat, background_tag
 from netsim.topologies.mixing import Mixing
 
@@ -38,7 +38,7 @@ class Cluster(NamedTuple):
     channels: Sequence[defaultdict[int, Channel]]
     rendezvous: dict[tuple[Tag | None, Sequence[int]], Rendezvous]
     """The all-reduces that some members have yet to start, by tag and members."""
-    magnifier: Magnifier | None
+    magnifier: Magnifier
 
 
 class SimulatedCommunicator(Endpoint):
@@ -51,7 +51,8 @@ class SimulatedCommunicator(Endpoint):
         self._awaited: tuple[int | None, Tag] | None = None
         self._free_lanes: dict[int, list[_MessageLane]] = {}
         self._magnifier = magnifier
-        if magnifier is not None:
+        # The plain size is much quicker to find.
+        if magnifier is not TRUE_SIZE:
             self._size_of = magnifier.size_of
         self._fused = FusedGossip(rank, mixing, process, self._transport, channels, self._record_round, self._size_of)
         self.gossip_override = self._fused.gossip
@@ -71,8 +72,7 @@ class SimulatedCommunicator(Endpoint):
             work = work(result) if self._processor.speed or self._taping == "any" else 0
         if not work >= 0:
             raise ValueError(f"work is a number of floating-point operations, and cannot be {work}")
-        if self._magnifier is not None:
-            work *= self._magnifier.factor
+        work = work * self._magnifier.factor
         if steps == 1 and seconds is None:
             await self._spend(work)
         elif 0 <= steps < math.inf and 0 <= (seconds or 0) < math.inf:
@@ -91,13 +91,13 @@ class SimulatedCommunicator(Endpoint):
 
     async def sum(self, value: Payload, members: Sequence[int]) -> Payload:
         rendezvous = self._join(value, members, None)
-        await self._circle(None if len(members) == self.size else tuple(members), self._measure(value))
+        await self._circle(None if len(members) == self.size else tuple(members), self._magnifier.measure(value))
         return self._total_of(rendezvous)
 
     async def start_sum(self, value: Payload, members: Sequence[int], tag: Tag) -> Pending:
         tag = unused_tag(tag, self.strands)
         rendezvous = self._join(value, members, tag)
-        self._start_strand(None if len(members) == self.size else members, tag, self._measure(value))
+        self._start_strand(None if len(members) == self.size else members, tag, self._magnifier.measure(value))
         self.strands[tag].rendezvous = rendezvous
         return PendingSum(tag)
 
@@ -177,9 +177,6 @@ class SimulatedCommunicator(Endpoint):
 
     def _open(self, message: Message) -> Payload:
         return self._cuts.open(message)
-
-    def _measure(self, value: Payload) -> tuple[tuple[int, float], ...]:
-        return tuple(map(measure if self._magnifier is None else self._magnifier.measure, parts_of(value)))
 
     def _join(self, value: Payload, members: Sequence[int], tag: Tag | None) -> Rendezvous:
         rendezvous = self._rendezvous.setdefault((tag, members), Rendezvous(members))

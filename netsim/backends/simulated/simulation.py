@@ -33,7 +33,7 @@ from netsim.backends.tape import OBSERVE, operations_until
 from netsim.backends.timeline import Timeline
 from netsim.errors import DeadlockError
 from netsim.hardware.compute_model import Processor
-from netsim.hardware.full_size import Magnifier
+from netsim.hardware.full_size import TRUE_SIZE, Magnifier
 from netsim.topologies.mixing import Mixing
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Simulation(Backend):
         processors: Sequence[Processor],
         most_spans: int = 0,
         taping: Literal["this", "any"] | None = None,
-        magnifier: Magnifier | None = None,
+        magnifier: Magnifier = TRUE_SIZE,
     ) -> None:
         self.ranks = range(mixing.size)
         self.env = simpy.Environment()
