@@ -140,9 +140,11 @@ def run_sweep(
 
     # Imported only now, so that bad input is answered at once.
     from runners.cli.watching import reporter_for
-    from runners.studies.study import load_study
+    from runners.studies.loading import load_study
     from runners.studies.tables import as_text, results_table
-    from runners.sweeps.jobs import check_points, compare_host, records_of, workers_for
+    from runners.studies.tuning import keep_chosen
+    from runners.sweeps.checks import check_points, compare_host, records_of
+    from runners.sweeps.jobs import workers_for
 
     reporter = reporter_for(tensorboard)
     if spread is not None:
@@ -169,7 +171,7 @@ def run_sweep(
         console.show_remarks(warnings=folder.mixed_files())
     statuses = Counter(row["status"] for row in rows)
     replayed = sum(bool(row.get("replayed_from")) for row in rows)
-    study = load_study([folder.path]).chosen()
+    study = keep_chosen(load_study([folder.path]))
     print(as_text(results_table(study)))
     console.show_remarks(warnings=study.warnings)
     console.show_rows(

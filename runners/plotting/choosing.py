@@ -14,16 +14,11 @@ from matplotlib.figure import Figure
 
 from netsim.errors import InputError, suggest
 from runners.common.metrics import BUSIEST
-from runners.plotting.comparisons import (
-    draw_against_number,
-    draw_against_setting,
-    draw_curves,
-    draw_power_law,
-    draw_ranking,
-    draw_winner_map,
-)
+from runners.plotting.comparisons import draw_against_number, draw_against_setting, draw_power_law, draw_ranking
+from runners.plotting.curves import draw_curves
 from runners.plotting.run_figures import COST_COLUMNS
 from runners.plotting.style import COLOURS
+from runners.plotting.winner_map import draw_winner_map
 from runners.studies.outcomes import NOT_SET
 from runners.studies.study import GAP, NODES, SHORT_NAMES, TASK, Study, is_hardware
 
@@ -40,7 +35,7 @@ class Chart(NamedTuple):
 
 def chosen_chart(study: Study, x: str | None, ys: Sequence[str], by: list[str]) -> Chart:
     if len(ys) > 1:
-        raise InputError("a figure has one --x and one --y; only a table (-o table.md) takes several --y")
+        raise InputError(f"--y {ys[1]}: a figure has one --y; only a table (-o table.md) takes several")
     study, y = study.with_references_apart(), next(iter(ys), None)
     if x is None and y is None and study.factors and not _has_curves(study):
         x = study.factors[-1]

@@ -10,8 +10,10 @@ from runners.scenario.stopping import Budget
 from runners.studies.appearance import Appearance
 from runners.studies.formulas import is_formula, with_formula
 from runners.studies.inner_keys import with_inner_key
+from runners.studies.loading import load_study
 from runners.studies.outcomes import NOT_SET
-from runners.studies.study import SHORT_NAMES, Study, load_study
+from runners.studies.study import SHORT_NAMES, Study
+from runners.studies.tuning import keep_chosen
 
 
 class Query(NamedTuple):
@@ -38,7 +40,7 @@ def select(query: Query) -> Selection:
     study = load_study(query.folders, query.budget.limits)
     warnings = study.warnings
     if len(query.xs) > 1:
-        raise InputError("a figure has one --x and one --y; only a table (-o table.md) takes several --y")
+        raise InputError(f"--x {query.xs[1]}: a figure has one --x; name a second key with --y or --by")
     if query.all_candidates and study.tuning is None:
         raise InputError(
             f"--all: {query.folders[0]} is no sweep with a [tune] table, so all its runs are shown; remove it"
@@ -56,7 +58,7 @@ def select(query: Query) -> Selection:
     by = [study.key(name, "--by") for name in by]
     along = [study.key(name, option) for option, name in on_axes if _is_tuned(study, name)]
     study = study.shown_as(query.appearance)
-    study = study if query.all_candidates else study.chosen(compared=[*wanted, *by, *along])
+    study = study if query.all_candidates else keep_chosen(study, compared=[*wanted, *by, *along])
     for key, labels in ({key: [each for each in study.axes[key] if each != NOT_SET] for key in along} | wanted).items():
         study = study.where(key, labels)
     named = {*query.xs, *ys, *query.budget.limits} & {"busiest", BUSIEST, f"{BUSIEST}_to_target"}

@@ -1,42 +1,30 @@
-"""Runs to compare, read from their folders, and the settings in which they differ."""
+"""Runs to compare, and the settings in which they differ."""
 
-import os
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from netsim.errors import InputError, suggest
 from netsim.units import BANDWIDTH, SPEED, TIME
-from runners.common.formatting import full_size_notes, setting_label
+from runners.common.formatting import full_size_notes
 from runners.common.metrics import BUSIEST, Metrics
-from runners.common.user_code import short_name
-from runners.storage.results import RunFolder
 from runners.studies.appearance import Appearance
-from runners.studies.graph_names import graph_name
 from runners.studies.outcomes import (
-    INDEX,
     NOT_SET,
     REFERENCE,
     SEED,
     TO_TARGET,
-    Index,
     LabelledRun,
     RunOutcome,
     Target,
     Tuning,
-    outcome_of,
 )
-from runners.studies.tuning import mark_chosen, rank_candidates
-from runners.studies.versions import VERSION_KEY, label_by_contents, number_versions
 
 NODES, TASK, GAP = "topology.nodes", "task", "spectral_gap"
-MOST_SETTINGS_NAMED = 4
 SHORT_NAMES = {"steps": "steps", "time": "time_s", "mb": "bytes_sent", "busiest": BUSIEST, "gap": GAP}
 BUDGET_WORDS = {"time_s": "", "bytes_sent": " in all", BUSIEST: " from the busiest node"}
 FULL_SIZE = "full_size.parameters"
@@ -205,6 +193,14 @@ class Study:
             groups.setdefault(tuple(labels.values()), Group(labels, [], self.appearance)).runs.append(run)
         return sorted(groups.values(), key=lambda group: [self.place(*each) for each in group.labels.items()])
 
+    def spread(self, group: Group, number: str) -> tuple[float, np.ndarray]:
+        """The mean over the seeds that have the number, and how far their range reaches below and above it."""
+        values = group.values(number) / self.divisor_of(number)
+        known = values[~np.isnan(values)]
+        if len(known) == 0:
+            return np.nan, np.zeros((2, 1))
+        return known.mean(), np.abs([[known.mean() - known.min()], [known.max() - known.mean()]])
+
     def place(self, key: str, label: str) -> int:
         """In the user's order, of which the last is shared by all that it leaves out."""
         order, name = self.appearance.order, describe({key: label})
@@ -259,34 +255,6 @@ class Study:
         axes = axes_of(list(self.references), self.axes)
         return replace(self, axes=axes, runs=list(self.references)).groups([REFERENCE])
 
-    def chosen(self, compared: Collection[str] = ()) -> "Study":
-        """Only the best candidate of each setting. Tuned keys that are `compared` count as swept ones."""
-        if self.tuning is None or not (keys := [key for key in self.tuning.keys if key not in compared]):
-            return self
-        runs, troubles = [], defaultdict(list)
-        for candidates in rank_candidates(self.runs, self.tuning.metric, keys):
-            best = candidates[0]
-            setting = {key: label for key, label in best.runs[0].labels.items() if key not in keys}
-            # A setting without any result stays in sight, by its first candidate.
-            tuned = best.values if best.scores else dict.fromkeys(keys, NOT_SET)
-            for run in best.runs:
-                runs.append(LabelledRun({key: run.labels[key] for key in setting}, run.outcome, tuned))
-            equals = [each.values for each in candidates if each.rank == best.rank]
-            found = [self._edge(key, best.values[key]) for key in keys if len({each[key] for each in equals}) == 1]
-            for trouble in filter(None, found) if best.scores else [f"no run has a {self.tuning.metric} to choose by"]:
-                troubles[trouble].append(describe({key: setting[key] for key in setting if key in self.factors}))
-        warnings = [trouble + _for_settings(names) for trouble, names in troubles.items()]
-        axes = {key: labels for key, labels in self.axes.items() if key not in keys}
-        return replace(self, axes=axes, runs=runs, warnings=warnings)
-
-    def _edge(self, key: str, label: str) -> str:
-        """Nothing lies below zero, so that is no edge."""
-        positions = self.positions(key) or {}
-        if len(positions) < 2 or not positions.get(label):
-            return ""
-        side = {min(positions.values()): "smaller", max(positions.values()): "larger"}.get(positions[label])
-        return f"the best {key}, {label}, is at the edge of its list; add a {side} value and --resume" if side else ""
-
     def _keys_called(self, name: str) -> list[str]:
         return [name] if name in self.axes else [key for key in self.axes if name in key.split(".")]
 
@@ -300,11 +268,6 @@ def _positions(labels: list[str]) -> dict[str, float] | None:
         with suppress(ValueError):
             return {label: float(parse(label)) for label in labels}
     return None
-
-
-def _for_settings(names: list[str]) -> str:
-    more = [f"and {len(names) - MOST_SETTINGS_NAMED:,} more"] * (len(names) > MOST_SETTINGS_NAMED)
-    return f" (for {'; '.join(names[:MOST_SETTINGS_NAMED] + more)})" if any(names) else ""
 
 
 def chosen_values(groups: Sequence[Group]) -> str:
@@ -326,75 +289,6 @@ def describe(labels: Mapping[str, str]) -> str:
                 label if short in SELF_EXPLAINING else f"{label} nodes" if short == "nodes" else f"{short} {label}"
             )
     return ", ".join(words)
-
-
-def load_study(folders: Sequence[Path], budget: Mapping[str, float] | None = None) -> Study:
-    """A `budget` replaces the runs' own."""
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder; name the folders of runs, or that of a sweep")
-    if sweeps := [folder for folder in folders if (folder / INDEX).exists()]:
-        if len(folders) > 1:
-            raise InputError(f"{sweeps[0]} is a sweep, which is plotted alone; or name the folders of its runs")
-        return _load_sweep(sweeps[0], budget)
-    return _load_runs(list(dict.fromkeys(folder.resolve() for folder in folders)), budget)
-
-
-def _load_sweep(folder: Path, budget: Mapping[str, float] | None) -> Study:
-    index = Index.read(folder)
-    runs = [
-        LabelledRun.read(run.labels, RunFolder(folder / run.folder), run.error, index.target, budget)
-        for run in index.runs
-    ]
-    mark_chosen(runs, index.tune)
-    return Study(folder.resolve().name, index.axes, runs, index.target, {}, index.tune)
-
-
-def _load_runs(paths: list[Path], budget: Mapping[str, float] | None) -> Study:
-    folders = [RunFolder(path) for path in paths]
-    settings = [{"backend": folder.read_summary()["backend"], **folder.read_scenario()} for folder in folders]
-    keys = dict.fromkeys(key for each in settings for key in each)
-    fingerprints = [folder.read_fingerprint() or {} for folder in folders]
-    columns = []
-    for key in keys:
-        written = [each.get(key, NOT_SET) for each in settings]
-        columns.append(label_by_contents(key, written, list(map(_label, written, paths)), fingerprints))
-    labels = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
-    # Names first, and then only the keys that tell further runs apart: another algorithm brings many other options.
-    telling = [SEED]
-    for key in sorted(keys, key=lambda key: key.rpartition(".")[2] not in SELF_EXPLAINING):
-        if _distinct(labels, [*telling[1:], key]) > _distinct(labels, telling[1:]) and key != SEED:
-            telling.append(key)
-    # A reader must see which runs' costs are those of another model.
-    if FULL_SIZE in keys and FULL_SIZE not in telling and _distinct(labels, [FULL_SIZE]) > 1:
-        telling.append(FULL_SIZE)
-    versions, warnings = number_versions([tuple(each[key] for key in telling[1:]) for each in labels], fingerprints)
-    if len(set(versions)) > 1:
-        telling.append(VERSION_KEY)
-        labels = [each | {VERSION_KEY: version} for each, version in zip(labels, versions, strict=True)]
-    if _distinct(labels, telling) < len(paths):
-        telling.append("run")
-    common = os.path.commonpath(paths)
-    runs = [
-        LabelledRun(
-            {key: each.get(key, os.path.relpath(folder.path, common)) for key in telling},
-            outcome_of(folder, None, None, budget),
-        )
-        for each, folder in zip(labels, folders, strict=True)
-    ]
-    name = paths[0].name if len(paths) == 1 else "runs"
-    return Study(name, axes_of(runs, telling), runs, None, {}, warnings=warnings)
-
-
-def _label(setting: object, folder: Path) -> str:
-    if name := graph_name(setting, folder):
-        # With its hash, or two graphs of one name would be taken for one.
-        return f"{name} ({Path(str(setting)).stem[-6:]})"
-    return short_name(setting_label(setting))
-
-
-def _distinct(labels: list[dict[str, str]], keys: list[str]) -> int:
-    return len({tuple(each[key] for key in keys) for each in labels})
 
 
 def axes_of(runs: list[LabelledRun], keys: Iterable[str]) -> dict[str, list[str]]:

@@ -1,11 +1,16 @@
 """Choosing, for each setting of a sweep, the values of the keys in its [tune] table."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from runners.studies.outcomes import SEED, TO_TARGET, LabelledRun, Tuning
+from runners.studies.outcomes import NOT_SET, SEED, TO_TARGET, LabelledRun, Tuning
+from runners.studies.study import Study, describe
+
+MOST_SETTINGS_NAMED = 4
 
 
 class Candidate(NamedTuple):
@@ -42,3 +47,38 @@ def mark_chosen(runs: Sequence[LabelledRun], tuning: Tuning | None) -> None:
         for place, candidate in enumerate(candidates):
             for run in candidate.runs:
                 run.outcome.details["chosen"] = "true" if place == 0 and candidate.scores else "false"
+
+
+def keep_chosen(study: Study, compared: Collection[str] = ()) -> Study:
+    """Only the best candidate of each setting. Tuned keys that are `compared` count as swept ones."""
+    if study.tuning is None or not (keys := [key for key in study.tuning.keys if key not in compared]):
+        return study
+    runs, troubles = [], defaultdict(list)
+    for candidates in rank_candidates(study.runs, study.tuning.metric, keys):
+        best = candidates[0]
+        setting = {key: label for key, label in best.runs[0].labels.items() if key not in keys}
+        # A setting without any result stays in sight, by its first candidate.
+        tuned = best.values if best.scores else dict.fromkeys(keys, NOT_SET)
+        for run in best.runs:
+            runs.append(LabelledRun({key: run.labels[key] for key in setting}, run.outcome, tuned))
+        equals = [each.values for each in candidates if each.rank == best.rank]
+        found = [_edge(study, key, best.values[key]) for key in keys if len({each[key] for each in equals}) == 1]
+        for trouble in filter(None, found) if best.scores else [f"no run has a {study.tuning.metric} to choose by"]:
+            troubles[trouble].append(describe({key: setting[key] for key in setting if key in study.factors}))
+    warnings = [trouble + _for_settings(names) for trouble, names in troubles.items()]
+    axes = {key: labels for key, labels in study.axes.items() if key not in keys}
+    return replace(study, axes=axes, runs=runs, warnings=warnings)
+
+
+def _edge(study: Study, key: str, label: str) -> str:
+    """Nothing lies below zero, so that is no edge."""
+    positions = study.positions(key) or {}
+    if len(positions) < 2 or not positions.get(label):
+        return ""
+    side = {min(positions.values()): "smaller", max(positions.values()): "larger"}.get(positions[label])
+    return f"the best {key}, {label}, is at the edge of its list; add a {side} value and --resume" if side else ""
+
+
+def _for_settings(names: list[str]) -> str:
+    more = [f"and {len(names) - MOST_SETTINGS_NAMED:,} more"] * (len(names) > MOST_SETTINGS_NAMED)
+    return f" (for {'; '.join(names[:MOST_SETTINGS_NAMED] + more)})" if any(names) else ""

@@ -1,137 +1,41 @@
-"""Checking and running a sweep's points. Those that differ only in hardware are timed from the tape of one."""
+"""Running a sweep's points. Those that differ only in hardware are timed from the tape of one."""
 
 import contextlib
 import os
 import shutil
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
 
-from algorithms.tasks import DifferentiableTask
 from netsim.backends.simulated.player import Player
-from netsim.errors import DeadlockError, InputError, MemoryLimitError, first_few
+from netsim.errors import DeadlockError, InputError, MemoryLimitError
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
-from netsim.limits import usable_cores
 from netsim.names import SITES
-from netsim.topologies.mixing import Mixing
 from runners.checkpoints.files import newest_first
 from runners.checkpoints.resuming import ChangedError
 from runners.common.file_log import guarding_inputs
 from runners.common.user_code import HANDED_IN, user_traceback
-from runners.scenario.files import Override
-from runners.scenario.fingerprints import FREE_KEYS, Fingerprints, differences
+from runners.scenario.fingerprints import FREE_KEYS, Fingerprints
 from runners.scenario.loading import load_scenario
-from runners.scenario.schema import Scenario
 from runners.storage.archive import read_tapes
 from runners.storage.records import DamagedError
 from runners.storage.results import INPUTS, LOG, METRICS, NODES, NODES_FIGURE, SCENARIO, SUMMARY, TAPE, RunFolder
 from runners.storage.saving import csv_text, replacing, save_text
-from runners.studies.outcomes import TO_TARGET
-from runners.sweeps.definition import Point, Sweep, blaming, load_sweep
+from runners.sweeps.definition import Point
 from runners.sweeps.folder import SweepFolder
 from runners.sweeps.workers import Job, Workers
-from runners.tasks.devices import DeviceRequest, gpu_count, processes_that_fit
-from runners.training.experiment import COPIES_IN_A_STEP, Experiment, Hardware, check_fit
+from runners.tasks.devices import DeviceRequest
+from runners.training.experiment import Hardware
 from runners.training.launch import RunRequest, launch
 from runners.training.node_results import retimed_nodes_csv
 from runners.training.recorder import summarise_account
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
 
-SMALL_FLOPS_A_ROW = 2e7
-
 
 class OutOfMemory(str):
     """What went wrong, if a run was refused for its size or an allocation failed."""
-
-
-def check_points(sweep: Sweep, device: str) -> tuple[dict[str, Fingerprints], int]:
-    """Builds each distinct graph and network, and loads each distinct data set and model.
-
-    Returns what records each point's reads, by its folder's name, and how many points suit this machine at a time.
-    """
-    seen: set[str] = set()
-    latest: dict[str, Mixing] = {}
-    by_task: dict[str, Fingerprints] = {}
-    by_point: dict[str, Fingerprints] = {}
-    jobs = len(usable_cores())
-    wanted = {name: table.metric for name, table in [("target", sweep.target), ("tune", sweep.tuning)] if table}
-    wanted = {name: metric for name, metric in wanted.items() if name != "tune" or metric not in TO_TARGET}
-
-    def is_new(*parts: object) -> bool:
-        key = _identity(*parts)
-        new = key not in seen
-        seen.add(key)
-        return new
-
-    for point in sweep.points:
-        scenario = point.scenario
-        fingerprints = by_task.setdefault(_identity(*_task_settings(scenario)), Fingerprints())
-        by_point[point.folder_name] = fingerprints
-        with blaming(point.labels), fingerprints.log.watching():
-            fingerprints.meet(scenario)
-            graph = _identity(scenario.topology, scenario.seed)
-            # Optimal weights take seconds, so successive points share them.
-            if graph not in latest:
-                latest = {graph: scenario.topology.mixing(scenario.seed)}
-            check_fit(scenario, latest[graph])
-            if is_new(graph, scenario.network, scenario.compute):
-                Hardware.of(scenario, latest[graph])
-            # A metric that the task lacks may be one that the method reports.
-            reporting = any(metric not in scenario.definition.metrics for metric in wanted.values())
-            if is_new(*_task_settings(scenario), reporting and scenario.algorithm.name, latest[graph].names):
-                experiment = Experiment(scenario, DeviceRequest(device))
-                if experiment.task.data_names:
-                    experiment.hardware()
-                if experiment.task.device != "cpu":
-                    jobs = min(jobs, _jobs_on_gpus(experiment))
-                for name, metric in wanted.items():
-                    experiment.check_goal(f"{name}.metric", metric)
-            fingerprints.of(scenario)
-    # They all share what they know of the files.
-    fingerprints.log.check_unchanged()
-    return by_point, jobs
-
-
-def _jobs_on_gpus(experiment: Experiment) -> int:
-    """A small model waits for its core and not for the GPU. Of a large one, the activations' size is not known."""
-    task = experiment.task
-    if cast(DifferentiableTask, task.share(0)).flops(1) > SMALL_FLOPS_A_ROW:
-        return gpu_count()
-    states = COPIES_IN_A_STEP * experiment.mixing.size * task.model_bytes
-    return gpu_count() * max(1, processes_that_fit(states))
-
-
-def _task_settings(scenario: Scenario) -> tuple[object, ...]:
-    """All for which a task may refuse a run. Not the whole algorithm, or each learning rate would load the data."""
-    single_rows = getattr(scenario.algorithm, "batch_size", None) == 1
-    switches = scenario.stop.metric, scenario.gradient_norm, scenario.batch_nodes, scenario.evaluate_nodes, single_rows
-    return scenario.task, scenario.data, scenario.model, scenario.topology.nodes, switches
-
-
-def _identity(*parts: object) -> str:
-    return repr([(getattr(part, "name", None), part) for part in parts])
-
-
-def compare_host(
-    path: Path, overrides: Sequence[Override | str], device: str, records: dict[str, dict[str, Any]], worker: int = 0
-) -> str | None:
-    """Why this host cannot run the points as rank 0 has recorded them. Or it would fail one point after another."""
-    try:
-        with guarding_inputs():
-            own = records_of(sweep := load_sweep(path, overrides), check_points(sweep, device)[0])
-    except InputError as error:
-        return str(error)
-    changed = [path.name] if own.keys() != records.keys() else []
-    for name, record in records.items():
-        changed = changed or differences(record, own[name]).changed
-    return f"{first_few(changed)} differs from rank 0's; give every host the same files" if changed else None
-
-
-def records_of(sweep: Sweep, fingerprints: dict[str, Fingerprints]) -> dict[str, dict[str, Any]]:
-    return {point.folder_name: fingerprints[point.folder_name].of(point.scenario) for point in sweep.points}
 
 
 def workers_for(points: list[Point], count: int) -> Workers:

@@ -6,8 +6,8 @@ import torch
 from netsim.limits import usable_cores
 from runners import sim
 from runners.scenario.files import find_scenario
+from runners.sweeps.checks import check_points
 from runners.sweeps.definition import load_sweep
-from runners.sweeps.jobs import check_points
 from tests.support import sets
 
 pytestmark = pytest.mark.gpu

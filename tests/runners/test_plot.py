@@ -15,7 +15,7 @@ from runners import plot, sweep
 from runners.plotting.choosing import sensible_charts
 from runners.plotting.style import panels
 from runners.storage.results import RunFolder
-from runners.studies.study import load_study
+from runners.studies.loading import load_study
 from runners.studies.tables import results_table
 from tests.support import sets, summary_of
 

@@ -5,7 +5,7 @@ from sklearn.metrics import average_precision_score
 
 import gossiplab
 from algorithms.registry import ALGORITHMS
-from runners.studies.study import load_study
+from runners.studies.loading import load_study
 from runners.studies.tables import results_table
 from runners.tasks.supervised.binary import Binary
 

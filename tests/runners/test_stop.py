@@ -8,8 +8,9 @@ import pytest
 import gossiplab
 from runners.checkpoints.files import newest_first
 from runners.storage.results import RunFolder
-from runners.studies.study import load_study
+from runners.studies.loading import load_study
 from runners.studies.tables import results_table
+from runners.studies.tuning import keep_chosen
 from tests.support import mpirun, sets, summary_of
 
 pytestmark = pytest.mark.usefixtures("without_workers")
@@ -85,7 +86,7 @@ def test_tables_and_tuning_go_by_the_last_evaluation_within_the_budget(tmp_path)
     assert table.steps_at_budget.tolist() == last.step.tolist() != table.steps.tolist()
     assert table.query("chosen")["algorithm.period"].tolist()[1] == 4
     short, whole = load_study([tmp_path / "short"]), load_study([tmp_path / "whole"], {"time_s": 0.5})
-    assert results_table(short.chosen()).rows == results_table(whole.chosen()).rows
+    assert results_table(keep_chosen(short)).rows == results_table(keep_chosen(whole)).rows
     assert "within 0.5 s" in results_table(short).remarks
 
 

@@ -3,9 +3,9 @@ import pytest
 import gossiplab
 from runners import plot, sweep
 from runners.scenario.files import find_scenario
+from runners.studies.loading import load_study
 from runners.studies.outcomes import LabelledRun, RunOutcome
-from runners.studies.study import load_study
-from runners.studies.tuning import rank_candidates
+from runners.studies.tuning import keep_chosen, rank_candidates
 from runners.sweeps.definition import load_sweep
 from runners.tasks.supervised.multiclass import Multiclass
 from tests.support import sets
@@ -82,7 +82,7 @@ def test_each_setting_gets_its_best_values_and_a_longer_list_runs_only_the_new(t
     assert sweep.main([str(tuned), "--out", str(out), "--resume", "--jobs", "1", *sets(longer)]) == 0
     assert "6 diverged" in capsys.readouterr().out
     assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
-    assert [run.tuned["algorithm.lr"] for run in load_study([out]).chosen().runs] == ["0.9", "0.9", "0.5", "0.5"]
+    assert [run.tuned["algorithm.lr"] for run in keep_chosen(load_study([out])).runs] == ["0.9", "0.9", "0.5", "0.5"]
 
     lists = {"metric": "score", "algorithm.lr": [1e30, 0.25, 0.5, 0.75, 0.9]}
     assert set(gossiplab.sweep(tuned, tune=lists, out=out, resume=True).query("chosen")["algorithm.lr"]) == {0.25}

@@ -8,7 +8,7 @@ from netsim import InputError
 from runners import sim
 from runners.scenario.files import find_scenario
 from runners.scenario.loading import load_scenario
-from runners.sweeps.jobs import _jobs_on_gpus
+from runners.sweeps.checks import _jobs_on_gpus
 from runners.tasks import devices
 from runners.tasks.devices import DeviceRequest, keeping_torch_settings
 from runners.training.experiment import Experiment
