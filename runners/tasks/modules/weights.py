@@ -30,10 +30,12 @@ def fetch_from_hub(name: str) -> Path:
             f"Check the name. Without a connection, run `hf download {name} {HUB_FILE} --local-dir FOLDER` "
             "elsewhere, and set model.start_from to a copy of that file"
         ) from None
-    except (OSError, ValueError) as error:
+    # A proxy's refusal or a broken download comes as an error of whichever HTTP library the client then uses.
+    except Exception as error:
         raise InputError(
             f"model.start_from: {name} is no file here, and the Hugging Face Hub gives no {HUB_FILE} for it "
-            f"({str(error).splitlines()[0]}). Check the name, and for a private model run `hf auth login`"
+            f"({(str(error) or repr(error)).splitlines()[0]}). Check the name and the connection, and for a private "
+            "model run `hf auth login`"
         ) from None
     note_opened([path])
     return path

@@ -1,5 +1,7 @@
 """`start_from` with a model's name, through the Hub's own client and a cache that is made here."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from huggingface_hub import constants
@@ -44,6 +46,14 @@ def test_a_run_starts_from_the_named_model_and_keeps_its_name(publish):
 
 def test_offline_the_message_says_how_to_give_a_file(publish):
     with pytest.raises(gossiplab.InputError, match=r"hf download lab/linear\.v1 model\.safetensors .*copy of that"):
+        run("lab/linear.v1")
+
+
+def test_an_error_of_the_clients_http_library_is_explained(publish, monkeypatch):
+    class ProxyError(Exception): ...
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=ProxyError("407 Proxy Authentication")))
+    with pytest.raises(gossiplab.InputError, match=r"\(407 Proxy Authentication\)\. Check the name and the connection"):
         run("lab/linear.v1")
 
 
