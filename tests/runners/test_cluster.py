@@ -130,6 +130,14 @@ def test_the_innermost_launcher_is_believed(monkeypatch, variables, launcher):
     assert (launcher in name, rank, size) == (True, 1, 4)
 
 
+@pytest.mark.parametrize("variables", ["PMI_RANK=0 PMI_SIZE=1", "SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1"])
+def test_a_sweep_that_is_a_launchers_only_task_stays_out_of_mpi(monkeypatch, variables):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    monkeypatch.setattr("runners.cli.command.join", lambda: pytest.fail("it joined MPI"))
+    assert sweep.main(["consensus", "--set", "sweep.seed=[0, 1]", "--dry-run"]) == 0
+
+
 def test_a_launcher_without_mpi_is_refused_with_the_mpirun_line(tmp_path):
     job = python("-u", "-m", "runners.real", "consensus", cwd=tmp_path, RANK="0", WORLD_SIZE="4")
     assert (job.returncode, list(tmp_path.iterdir())) == (2, [])
