@@ -124,27 +124,30 @@ def sweep(
     """
     import pandas as pd
 
-    from runners.studies.outcomes import TABLE
+    from runners.studies.outcomes import TABLE, Index
+    from runners.studies.tables import as_values
     from runners.sweep import run_sweep
 
     _check_choice("device", device, get_args(DeviceKind))
     folder = None if out is None else Path(out)
     translator = Translator((folder or RESULTS) / "inputs", resume)
     overrides = translator.overrides(settings)
-    for name, lists in ("sweep", over), ("tune", tune):
-        for key, values in (lists or {}).items():
-            listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    for argument, name, lists in ("over", "sweep", over), ("tune", "tune", tune):
+        for key, values in _dict(argument, lists).items():
             overrides.append(
-                Override((name, key), [translator.translate(key, v) for v in values] if listed else values)
+                Override((name, key), [translator.translate(key, v) for v in values] if _is_list(values) else values)
             )
     save_files(translator.files)
     _, folder = run_sweep(
         find_scenario(os.fspath(scenario)), overrides, folder, jobs, resume, device, tensorboard=tensorboard
     )
     assert folder is not None
-    # A label stays as it was given, even "None", and without the apostrophe that guards it in a spreadsheet.
+    # Text loses the apostrophe that guards it in a spreadsheet.
     table = pd.read_csv(folder / TABLE, keep_default_na=False, na_values=[""])
     table = table.replace(f"^'(?={FORMULA.pattern})", "", regex=True)
+    index = Index.read(folder)
+    for key in index.axes:
+        table[key] = as_values([each.labels[key] for each in index.runs])
     table["folder"] = [str(folder / name) for name in table["folder"]]
     table.attrs["folder"] = str(folder)
     return table
@@ -189,10 +192,8 @@ def figure(
     from runners.plotting.choosing import chosen_chart
     from runners.studies.selection import select
 
-    study, x, ys, keys, warnings = select(
-        _query("figure", folders, x, y, by, where, all_candidates, appearance, budget)
-    )
-    console.show_remarks(warnings=warnings)
+    study, x, ys, keys = select(_query("figure", folders, x, y, by, where, all_candidates, appearance, budget))
+    console.show_remarks(warnings=study.warnings)
     return chosen_chart(study, x, ys, keys).draw()
 
 
@@ -202,7 +203,7 @@ def curves(*folders: PathLike, where: Mapping[str, Any] | None = None, all_candi
     from runners.studies.tables import curves_table
 
     selection = select(_query("curves", folders, None, None, (), where, all_candidates, {}))
-    console.show_remarks(warnings=selection.warnings)
+    console.show_remarks(warnings=selection.study.warnings)
     return curves_table(selection.study)
 
 
@@ -228,10 +229,10 @@ def _query(
         )
     conditions = [
         f"{key}={setting_label(value)}"
-        for key, values in (where or {}).items()
-        for value in (values if isinstance(values, list) else [values])
+        for key, values in _dict("where", where).items()
+        for value in (values if _is_list(values) else [values])
     ]
-    xs, ys, keys = ([names] if isinstance(names, str) else list(names) for names in (x or (), y or (), by))
+    xs, ys, keys = ([names] if isinstance(names, str) else list(names) for names in (x or (), y or (), by or ()))
     return Query(
         list(map(Path, folders)),
         xs,
@@ -240,7 +241,7 @@ def _query(
         conditions,
         all_candidates,
         Appearance.checked(function, appearance),
-        Budget.checked("budget", budget),
+        Budget.checked("budget", _dict("budget", budget)),
     )
 
 
@@ -258,6 +259,16 @@ def _code_of(scenario: Path, replaced: Collection[str] = ()) -> Iterator[None]:
     with as_handed_in(kept) as warnings:
         console.show_remarks(warnings=warnings)
         yield
+
+
+def _dict(name: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if given and not hasattr(given, "items"):
+        raise InputError(f"{name}: expected a dict of keys and their values, got {given!r}")
+    return given or {}
+
+
+def _is_list(values: object) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | Mapping)
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -108,8 +108,8 @@ def plot_folders(query: Query, output: Path | None) -> Iterator[Path]:
         raise InputError(
             f"--x {query.xs[0]}: a table has no axis; choose its columns with --y, or order its rows with --by"
         )
-    study, x, ys, by, warnings = select(query)
-    console.show_remarks(warnings=warnings)
+    study, x, ys, by = select(query)
+    console.show_remarks(warnings=study.warnings)
     for folder in folders:
         runs = [RunFolder(path.parent) for path in folder.glob(f"*/{SUMMARY}")] if (folder / INDEX).exists() else []
         protect([folder / INDEX, folder / TABLE, *(path for run in [RunFolder(folder), *runs] for path in run.files())])

@@ -163,7 +163,7 @@ def run_sweep(
     with folder.held():
         console.show_remarks(warnings=folder.check_resumable())
         try:
-            jobs = jobs or suitable_jobs
+            jobs = min(jobs or suitable_jobs, len(sweep.points))
             with workers_for(sweep.points, jobs) if spread is None else nullcontext(spread) as workers:
                 _run(sweep, folder, workers, device, reporter)
         finally:
@@ -183,7 +183,9 @@ def run_sweep(
         }
     )
     # A candidate that diverges has only lost, but one that fails has not been judged.
-    sound = all(run.outcome.status == "finished" and run.outcome.details.get("chosen") != "false" for run in study.runs)
+    sound = all(run.outcome.status == "finished" for run in study.runs)
+    # A reference is there to fall short of the target.
+    sound &= all(run.is_reference or run.outcome.details.get("chosen") != "false" for run in study.runs)
     return SUCCESS if sound and not statuses["failed"] else FAILURE, folder.path
 
 

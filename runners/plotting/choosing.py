@@ -50,10 +50,10 @@ def chosen_chart(study: Study, x: str | None, ys: Sequence[str], by: list[str]) 
         return _ranking(study, study.number(y or "", "--y"), by)
     if not study.has_key(x):
         x_number = study.number(x, "--x")
-        return _against_number(study, x_number, study.number(y or _cost(study), "--y"), by)
+        return _against_number(study, x_number, study.number(y or study.criterion(), "--y"), by)
     if y is not None and y not in study.numbers and y.lower() not in SHORT_NAMES and study.has_key(y):
         return _winner_map(study, study.key(x, "--x"), study.key(y, "--y"), by)
-    key, number = study.key(x, "--x"), study.number(y or _cost(study), "--y")
+    key, number = study.key(x, "--x"), study.number(y or study.criterion(), "--y")
     if study.positions(key) is None:
         return _ranking(study, number, [key, *(other for other in by if other != key)])
     return _against_setting(study, key, number, by)
@@ -76,7 +76,7 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
     if {LATENCY, BANDWIDTH} < set(study.factors):
         charts.append(_winner_map(study, LATENCY, BANDWIDTH, [key for key in by if key not in (LATENCY, BANDWIDTH)]))
     if study.factors:
-        charts.append(_ranking(study, _cost(study) if has_costs else study.metrics[0], by))
+        charts.append(_ranking(study, study.criterion() if has_costs else study.metrics[0], by))
     if _has_curves(study) or not study.factors:
         charts += [_curves(study, [cost], study.metrics[0], by) for cost in COST_COLUMNS]
     charts += [
@@ -87,9 +87,9 @@ def sensible_charts(study: Study, by: list[str]) -> list[Chart]:
         charts += [_against_number(study, GAP, number, by) for number in numbers]
     for key in study.factors:
         if study.positions(key) is not None:
-            plain_number = "time_s" if key == NODES or is_hardware(key) else study.metrics[0]
+            plain_number = study.criterion(by_target=False) if key == NODES or is_hardware(key) else study.metrics[0]
             others = [other for other in by if other != key]
-            charts.append(_against_setting(study, key, _cost(study) if has_costs else plain_number, others))
+            charts.append(_against_setting(study, key, study.criterion() if has_costs else plain_number, others))
     return charts
 
 
@@ -106,9 +106,8 @@ def _ranking(study: Study, number: str, by: list[str]) -> Chart:
         for key in filter(is_hardware, study.factors):
             study = study if key in by else _hold(study, key)
     study, keys = _narrow(study, by, lines=MOST_LINES, most=MOST_RANKED)
-    return Chart(
-        number, f"{study.label_of(number)}, best first", partial(draw_ranking, study=study, number=number, keys=keys)
-    )
+    caption = f"{study.label_of(number)}, {'lowest' if number in study.formulas else 'best'} first"
+    return Chart(number, caption, partial(draw_ranking, study=study, number=number, keys=keys))
 
 
 def _against_number(study: Study, x: str, number: str, by: list[str]) -> Chart:
@@ -148,9 +147,7 @@ def _winner_map(study: Study, x: str, y: str, by: list[str]) -> Chart:
     # Settings compete with each other; other hardware is a condition, not a competitor.
     rivals = by or [key for key in study.factors if not is_hardware(key) and key not in (NODES, x, y)]
     study, keys = _narrow(study, rivals, along=[x, y], lines=0, most=math.inf)
-    return Chart(
-        "winner", f"the quickest for each {x} and {y}", partial(draw_winner_map, study=study, x=x, y=y, keys=keys)
-    )
+    return Chart("winner", f"the best for each {x} and {y}", partial(draw_winner_map, study=study, x=x, y=y, keys=keys))
 
 
 def _narrow(
@@ -192,7 +189,3 @@ def _hold(study: Study, key: str) -> Study:
 def _has_curves(study: Study) -> bool:
     """Runs that are evaluated only at their end have none."""
     return any(len(run.outcome.table.get("step", ())) > 1 for run in study.runs)
-
-
-def _cost(study: Study) -> str:
-    return "time_s_to_target" if study.target else "time_s"

@@ -37,7 +37,8 @@ def draw_ranking(study: Study, number: str, keys: list[str]) -> Figure:
     groups = study.groups(keys)
     if not study.appearance.order:
         groups.sort(key=lambda group: np.nan_to_num(sign * study.spread(group, number)[0], nan=np.inf))
-        groups.sort(key=lambda group: not any(each.competes_in(number) for each in group.outcomes))
+        # The mean of the seeds that happen to have a result flatters a setting, so tuning's order holds here too.
+        groups.sort(key=lambda group: np.isnan(group.competing_values(number)).mean())
     names = [wrapped(legend_entry(group.name(keys), chosen_values([group])), NAME_CHARACTERS) for group in groups]
     heights = LINE_INCHES * np.array([1.2 + 0.8 * name.count("\n") for name in names])
     places = np.cumsum(heights) - heights / 2
@@ -46,13 +47,18 @@ def draw_ranking(study: Study, number: str, keys: list[str]) -> Figure:
         for place, group in zip(places, groups, strict=True):
             mean, error = study.spread(group, number)
             panel.errorbar(mean, place, xerr=error, color=colour_of(group, COLOURS[0]), marker="o", markersize=4)
-            if remark := _remarks(group, number):
-                side = panel.get_yaxis_transform()
-                panel.text(0.99, place, remark, transform=side, ha="right", va="center", color="0.4", size="small")
         draw_references(drawn, study, number, upright=True)
         panel.set_yticks(places, names)
         panel.set(ylim=(heights.sum(), 0), xlabel=study.label_of(number))
         _scale(panel, "x", [study.spread(group, number)[0] for group in groups])
+        low, high = panel.get_xlim()
+        middle = np.sqrt(low * high) if panel.get_xscale() == "log" else (low + high) / 2
+        for place, group in zip(places, groups, strict=True):
+            if remark := _remarks(group, number):
+                # At the side that its point leaves free.
+                at, side = (0.01, "left") if study.spread(group, number)[0] > middle else (0.99, "right")
+                across = panel.get_yaxis_transform()
+                panel.text(at, place, remark, transform=across, ha=side, va="center", color="0.4", size="small")
     return drawn.figure
 
 

@@ -86,6 +86,9 @@ def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str,
         rows = min(len(x) for x, _ in whole)
         xs, ys = (np.array([curve[part][:rows] for curve in whole]) for part in (0, 1))
         panel.plot(xs.mean(0), ys.mean(0), **look, marker="o" * (rows == 1))
+        # Seeds that [stop] ended at different steps have no mean past the first of them.
+        for x, y in (curve for curve in whole if len(curve[0]) > rows):
+            panel.plot(x[rows - 1 :], y[rows - 1 :], **look, linewidth=0.5)
         if len(whole) > 1:
             # Many bands on top of each other would hide their lines.
             shade = min(0.15, 0.6 * len(group.runs) / len(study.runs))
@@ -97,8 +100,12 @@ def _smoothed(values: np.ndarray, reach: int) -> np.ndarray:
     """The window narrows towards the ends, so that the curve is not shifted, and starts and ends where it did."""
     if not reach:
         return values
-    reaches = (min(reach, at, len(values) - 1 - at) for at in range(len(values)))
-    return np.array([values[at - each : at + each + 1].mean() for at, each in enumerate(reaches)])
+    smoothed = values.copy()
+    known = np.flatnonzero(~np.isnan(values))
+    for place, row in enumerate(known):
+        each = min(reach, place, len(known) - 1 - place)
+        smoothed[row] = values[known[place - each : place + each + 1]].mean()
+    return smoothed
 
 
 def _scale_curves(drawn: Frame, study: Study, metric: str) -> None:

@@ -196,6 +196,8 @@ def _set_axis(panel: Axes, which: str, appearance: Appearance) -> None:
         if is_logarithmic and any(limit is not None and limit <= 0 for limit in limits):
             raise InputError(f"{which}lim: a logarithmic axis lies above 0; raise it, or set {which}scale to linear")
         panel.set(**{f"{which}lim": limits})
+        if axis.get_inverted():
+            raise InputError(f"{which}lim: all that the figure shows lies beyond that limit; change it, or give both")
     if is_logarithmic and (rescaled or limits) and not isinstance(axis.get_major_locator(), FixedLocator):
         use_log_scale(panel, which)
 

@@ -26,15 +26,18 @@ TICK_CHARACTERS = 20
 
 
 def draw_winner_map(study: Study, x: str, y: str, keys: list[str]) -> Figure:
-    number, goal = ("time_s_to_target", f"reach {study.goal}") if study.target else ("time_s", "finish its steps")
+    number = study.criterion()
+    metric, goal = study.definitions[number], f"reach {study.goal}" if study.target else "finish its steps"
+    is_metric, best = number in study.metrics, max if metric.direction == "max" else min
+    title = f"The best {metric.label}" if is_metric else f"First to {goal}, and its time"
     columns, rows = study.in_order(x), study.in_order(y)
-    times: dict[tuple[str, str], dict[str, float]] = {(column, row): {} for column in columns for row in rows}
+    values: dict[tuple[str, str], dict[str, float]] = {(column, row): {} for column in columns for row in rows}
     undecided = {
         (run.labels[x], run.labels[y]): UNDECIDED for run in study.runs if run.outcome.status in ("failed", "not run")
     }
 
     def name_of(group: Group) -> str:
-        return group.name(keys) or "time"
+        return group.name(keys) or metric.label
 
     def name_at(key: str, label: str) -> str:
         return study.appearance.labels.get(describe({key: label}), label)
@@ -43,8 +46,8 @@ def draw_winner_map(study: Study, x: str, y: str, keys: list[str]) -> Figure:
     for group in groups:
         # A setting that fell short with any seed has a mean of NaN, and cannot win.
         if not np.isnan(mean := group.values(number).mean()):
-            times[group.labels[x], group.labels[y]][name_of(group)] = mean
-    winners = {cell: min(field, key=field.__getitem__, default=NOBODY) for cell, field in times.items()} | undecided
+            values[group.labels[x], group.labels[y]][name_of(group)] = mean
+    winners = {cell: best(field, key=field.__getitem__, default=NOBODY) for cell, field in values.items()} | undecided
     names = [name for name in dict.fromkeys(winners.values()) if name not in (NOBODY, UNDECIDED)]
     colours = {name_of(group): partial(colour_of, group) for group in groups}
     fills: dict[str, dict[str, Any]] = {
@@ -65,15 +68,15 @@ def draw_winner_map(study: Study, x: str, y: str, keys: list[str]) -> Figure:
         "rotation_mode": "anchor",
     }
     height = 2.7 + max(0, longest - TICK_CHARACTERS) / CHARACTERS_AN_INCH
-    with frame(f"First to {goal}, and its time", study, height=height, named_axes="xy") as drawn:
+    with frame(". ".join(filter(None, [title, study.budget_note])), study, height=height, named_axes="xy") as drawn:
         (panel,) = drawn.axes
         for (column, row), winner in winners.items():
             centre = columns.index(column), rows.index(row)
             panel.add_patch(Rectangle((centre[0] - 0.5, centre[1] - 0.5), 1, 1, edgecolor="white", **fills[winner]))
             if winner in names and max(len(columns), len(rows) - 4) <= MOST_LABELLED_COLUMNS:
-                panel.text(
-                    *centre, format_seconds(times[column, row][winner], 3), ha="center", va="center", size="small"
-                )
+                value = values[column, row][winner]
+                text = metric.format(value) if is_metric else format_seconds(value, 3)
+                panel.text(*centre, text, ha="center", va="center", size="small")
         for name in dict.fromkeys(winners.values()):
             won = [each for each in groups if winners[each.labels[x], each.labels[y]] == name == name_of(each)]
             drawn.legend[legend_entry(name, chosen_values(won) if won else "")] = Patch(

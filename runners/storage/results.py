@@ -44,6 +44,8 @@ CHECKPOINT_FILES = f"{CHECKPOINTS}/step-*.zip"
 EVENT_FILES = "events.out.tfevents.*.gossiplab"
 # The folder in which a run that has a result goes on until the new one is whole, and its name if that is worse.
 EXTENSION, DIVERGED = "extension", "diverged"
+BY_CALLBACK = "on_evaluation"
+"""A summary's `ended_by`, if the user's function has ended the run."""
 SCENARIO_HEADING = "# Every setting of this run. Running this file repeats it.\n"
 COPY_AGAIN = "copy the run's folder again, whole"
 # One key only, since safetensors writes several in a random order.

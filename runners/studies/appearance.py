@@ -1,9 +1,10 @@
 """What a user sets of the look of a figure or a table."""
 
-from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt
 
 from netsim.errors import InputError, suggest
 from netsim.options import Options
@@ -42,13 +43,13 @@ class Appearance(Options):
     """The evaluations on each side with which a point of a curve is averaged."""
     size: tuple[Inches, Inches] | None = None
 
-    @model_validator(mode="after")
-    def _check_labels(self) -> Self:
-        if len(set(self.labels.values())) < len(self.labels):
-            raise ValueError("two settings have one label, and could not be told apart; give each its own")
-        return self
-
-    def check_names(self, known: Collection[str]) -> None:
+    def check_names(self, by_key: Sequence[Sequence[str]]) -> None:
+        """Against those of each key's settings."""
+        for names in by_key:
+            shown = Counter(self.labels.get(name, name) for name in names)
+            if twice := [label for label in self.labels.values() if shown[label] > 1]:
+                raise InputError(f"labels: two settings would be called {twice[0]!r}; give each its own label")
+        known = [name for names in by_key for name in names]
         for option in "labels", "order", "colors":
             for name in getattr(self, option):
                 if name not in known:

@@ -41,7 +41,7 @@ def with_formula(study: Study, text: str, option: str) -> Study:
         tree = ast.parse(written.replace("^", "**"), mode="eval").body
         for run in study.runs:
             with np.errstate(all="ignore"):
-                curves = _known(columns, run.outcome.table)
+                curves = _known(columns, run.outcome.compared_curves)
                 value = float(_value(tree, _known(numbers, run.outcome.compared), curves))
             more = {text: value if np.isfinite(value) else None}
             metrics = Metrics(run.outcome.metrics | {text: metric})

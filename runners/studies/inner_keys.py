@@ -28,9 +28,10 @@ def with_inner_key(study: Study, name: str, option: str) -> Study:
     for run, scenario in zip(study.runs, scenarios, strict=True):
         labels = run.labels | {key: short_name(setting_label(scenario.get(key, NOT_SET)))}
         # Tables that differ in this key alone become one, so that a line joins them.
-        if table in labels:
+        # A reference has no such key to tell it apart by, so it keeps its label.
+        if table in labels and not run.is_reference:
             labels[table] = re.sub(rf"(^| ){re.escape(inner)}=.*?(?= \w+=|$)", "", labels[table]).strip() or NOT_SET
-        if cases:
+        if cases and not run.is_reference:
             labels[CASE] = cases[labels[CASE]]
         runs.append(replace(run, labels=labels))
     return replace(study, axes=axes_of(runs, [*study.axes, key]), runs=runs)
@@ -40,5 +41,6 @@ def _merged_cases(study: Study, scenarios: list[dict[str, Any]], key: str) -> di
     """Likewise for cases, which are then called by all their names."""
     others: dict[str, list[str]] = defaultdict(list)
     for run, scenario in zip(study.runs, scenarios, strict=True):
-        others[run.labels[CASE]].append(repr(sorted((scenario | {key: None}).items())))
+        if not run.is_reference:
+            others[run.labels[CASE]].append(repr(sorted((scenario | {key: None}).items())))
     return {name: " / ".join(each for each in others if others[each] == others[name]) for name in others}

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from netsim.options import Options
 from runners.common.metrics import BUSIEST, LONE, MEAN_NODE, Metric, Metrics
 from runners.storage.records import Record, decoding, parse
-from runners.storage.results import METRICS, SCENARIO, SUMMARY, RunFolder
+from runners.storage.results import BY_CALLBACK, METRICS, SCENARIO, SUMMARY, RunFolder
 from runners.tasks.base import TaskDefinition, is_paid_for
 from runners.tasks.registry import metrics_of, task_of
 
@@ -110,8 +110,20 @@ class RunOutcome:
 
     @property
     def compared(self) -> dict[str, float | None]:
-        """The numbers by which it is compared with others."""
-        return self.numbers | self.at_budget
+        """The numbers by which it is compared with others. Messages are counted only for the whole run."""
+        is_cut = bool(self.at_budget) and self.at_budget["steps"] != self.numbers["steps"]
+        return self.numbers | self.at_budget | ({"messages_sent": None} if is_cut else {})
+
+    @property
+    def compared_curves(self) -> dict[str, np.ndarray]:
+        """As far as they lie within the budget."""
+        rows = _rows_within(self.table, self.budget) if self.budget else slice(None)
+        return {name: values[rows] for name, values in self.table.items()}
+
+    @property
+    def ended_early(self) -> bool:
+        """By a script's own decision, which no setting tells of."""
+        return self.summary.get("ended_by") == BY_CALLBACK
 
     def competes_in(self, number: str) -> bool:
         """An unpaid run does so only with what its nodes have themselves."""
@@ -121,6 +133,13 @@ class RunOutcome:
     def read_scenario(self) -> dict[str, Any]:
         """Empty if it has not begun."""
         return self.folder.read_scenario() if (self.folder.path / SCENARIO).exists() else {}
+
+    @property
+    def trouble(self) -> str:
+        """What a table or a legend must say of it, if anything."""
+        if self.verdict != "finished":
+            return self.verdict
+        return "unpaid" if self.unpaid else "ended early" * self.ended_early
 
     @property
     def verdict(self) -> str:

@@ -33,12 +33,10 @@ class Selection(NamedTuple):
     ys: list[str]
     by: list[str]
     """Whole keys."""
-    warnings: Sequence[str]
 
 
 def select(query: Query) -> Selection:
     study = load_study(query.folders, query.budget.limits)
-    warnings = study.warnings
     if len(query.xs) > 1:
         raise InputError(f"--x {query.xs[1]}: a figure has one --x; name a second key with --y or --by")
     if query.all_candidates and study.tuning is None:
@@ -69,7 +67,7 @@ def select(query: Query) -> Selection:
         )
     if not study.summaries:
         raise InputError(f"{query.folders[0]} holds no finished run to plot")
-    return Selection(study, next(iter(query.xs), None), ys, by, warnings)
+    return Selection(study, next(iter(query.xs), None), ys, by)
 
 
 def _knowing(study: Study, name: str, option: str) -> Study:

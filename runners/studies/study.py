@@ -76,13 +76,18 @@ class Group:
         ]
         return np.array(found, dtype=float)
 
+    def competing_values(self, number: str) -> np.ndarray:
+        """Also NaN for a run that may not win by this number."""
+        competes = [run.outcome.competes_in(number) and not run.is_reference for run in self.runs]
+        return np.where(competes, self.values(number), np.nan)
+
     def trouble(self) -> str:
         """Such as "1 of 3 diverged"; empty if all are sound."""
-        statuses = ["unpaid" if each.unpaid and each.verdict == "finished" else each.verdict for each in self.outcomes]
+        statuses = [each.trouble for each in self.outcomes]
         return ", ".join(
             status if len(statuses) == 1 else f"{statuses.count(status)} of {len(statuses)} {status}"
             for status in dict.fromkeys(statuses)
-            if status != "finished"
+            if status
         )
 
 
@@ -131,9 +136,12 @@ class Study:
         outcomes = [run.outcome for run in self.runs if run.outcome.budget]
         if not outcomes:
             return ""
-        limits = {tuple(each.budget.items()) for each in outcomes}
+        limits = {
+            tuple(run.outcome.budget.items()) for run in self.runs if run.outcome.summary and not run.is_reference
+        }
         words = (f"{self.definitions[cost].format(limit)}{BUDGET_WORDS[cost]}" for cost, limit in min(limits))
-        note = f"At the last evaluation within {' and '.join(words) if len(limits) == 1 else 'the budget'}."
+        within = " and ".join(words) if len(limits) == 1 else "each run's own budget, if it has one"
+        note = f"At the last evaluation within {within}."
         short = sum(all((each.numbers.get(cost) or 0) < each.budget[cost] for cost in each.budget) for each in outcomes)
         return note + f" {short} of {len(outcomes)} runs ended before using it up." * bool(short)
 
@@ -155,6 +163,12 @@ class Study:
     def goal(self) -> str:
         """The target, in words."""
         return "" if self.target is None else self.target.describe(self.definitions[self.target.metric])
+
+    def criterion(self, by_target: bool = True) -> str:
+        """The number by which settings compete unasked. Under a budget, less time only means an earlier cut."""
+        if self.target and by_target:
+            return "time_s_to_target"
+        return self.metrics[0] if self.budget_note else "time_s"
 
     @property
     def headlines(self) -> list[str]:
@@ -208,7 +222,7 @@ class Study:
 
     def shown_as(self, appearance: Appearance) -> "Study":
         appearance.check_names(
-            [describe({key: each}) for key in self.axes for each in self.axes[key] if each != NOT_SET]
+            [[describe({key: each}) for each in labels if each != NOT_SET] for key, labels in self.axes.items()]
         )
         return replace(self, appearance=appearance)
 

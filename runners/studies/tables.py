@@ -1,17 +1,20 @@
 """A study's results as a table: a row for each setting, with the mean over seeds and its confidence interval."""
 
 import html
+import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from runners.common.formatting import setting_label
 from runners.common.metrics import BUSIEST, Metric
-from runners.studies.outcomes import ALONE, COSTS_TO_TARGET, NOT_SET, REFERENCE, SEED, TO_TARGET, LabelledRun
-from runners.studies.study import GAP, NODES, TASK, Group, Study, is_hardware
+from runners.scenario.fingerprints import flat_settings
+from runners.studies.outcomes import ALONE, COSTS_TO_TARGET, NOT_SET, REFERENCE, SEED, TO_TARGET
+from runners.studies.study import GAP, NODES, TASK, Group, Study
 from runners.studies.uncertainty import CONFIDENCE, can_tell_apart, half_width
 
 if TYPE_CHECKING:
@@ -21,7 +24,7 @@ PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
 SPENT = "steps", "time_s", "bytes_sent", BUSIEST
 COUNTS = "nodes", "steps", "messages_sent", "steps_to_target"
 # Settings compete only where these are the same.
-CONDITIONS = TASK, SEED, "data", "faults", "full_size", "backend"
+CONDITIONS = {TASK, NODES, "data", "network", "compute", "faults", "full_size", "stop", "backend"}
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}"}
@@ -64,7 +67,8 @@ def results_table(study: Study, asked: Sequence[str] = (), by: Sequence[str] = (
     groups = sorted(study.groups(by), key=places)
     graphs_differ = len({summary[GAP] for summary in study.with_references_apart().summaries}) > 1
     budgets = [cost for run in study.runs for cost in run.outcome.budget]
-    costs = [*["steps"] * bool(budgets), *(COSTS_TO_TARGET if study.target else ("time_s", "bytes_sent")), *budgets]
+    were_cut = bool(budgets) or any(run.outcome.ended_early for run in study.runs)
+    costs = [*["steps"] * were_cut, *(COSTS_TO_TARGET if study.target else ("time_s", "bytes_sent")), *budgets]
     numbers = list(dict.fromkeys([*["spectral_gap"] * graphs_differ, *(asked or study.headlines), *costs]))
     keys = [*compared, *study.tuned_keys]
     header = [*keys, *map(study.label_of, numbers)]
@@ -81,12 +85,14 @@ def results_table(study: Study, asked: Sequence[str] = (), by: Sequence[str] = (
         for row, group in zip(rows, groups, strict=True):
             row.append(group.trouble())
     seeds = max(len(group.runs) for group in groups)
+    contests = _contests(study, groups) if seeds > 1 else []
     best = [
-        (row, column)
+        (winner, column)
         for column, number in enumerate(numbers, len(keys))
-        # Under a budget, no setting is better for having stopped further short of it.
-        if number not in (GAP, "nodes", *study.formulas, *SPENT * bool(budgets))
-        for row in _best_rows(study, groups, number)
+        # No setting is better for having been cut short sooner.
+        if number not in (GAP, "nodes", *study.formulas, *SPENT * were_cut)
+        for contest in contests
+        if (winner := _best_row(study, contest, number)) is not None
     ]
     caption = [f"Mean over {seeds} seeds {PLUS_MINUS} its {CONFIDENCE:.0%} confidence interval."] * (seeds > 1)
     caption += ["The best is marked where a t-test tells it from the next."] * (seeds > 1 < len(groups))
@@ -101,29 +107,35 @@ def results_table(study: Study, asked: Sequence[str] = (), by: Sequence[str] = (
     )
 
 
-def _best_rows(study: Study, groups: list[Group], number: str) -> list[int]:
-    """Under each condition, that with the best mean: if all its seeds have the number, and tell it from the next."""
+def _contests(study: Study, groups: list[Group]) -> list[dict[int, Group]]:
+    """The rows that ran under the same conditions. Their records tell, as a case's name or a table's label does not."""
+    records = {
+        row: flat_settings(first.folder.read_fingerprint() or {}) | {"backend": first.summary["backend"]}
+        for row, group in enumerate(groups)
+        if (first := next((each for each in group.outcomes if each.summary), None))
+    }
+    # An earlier release recorded fewer keys.
+    shared = [key for key in next(iter(records.values()), ()) if all(key in each for each in records.values())]
+    keys = [key for key in shared if key not in study.tuned_keys and {key, key.partition(".")[0]} & CONDITIONS]
+    contests: dict[str, dict[int, Group]] = defaultdict(dict)
+    for row, record in records.items():
+        contests[repr([record[key] for key in keys])][row] = groups[row]
+    return list(contests.values())
+
+
+def _best_row(study: Study, contest: dict[int, Group], number: str) -> int | None:
+    """That with the best mean: if all its seeds have the number, and tell it from the next."""
     sign = 1 if study.definitions[number].direction == "min" else -1
-
-    def counts(run: LabelledRun, value: float) -> bool:
-        return run.outcome.competes_in(number) and not run.is_reference and not np.isnan(value)
-
-    contests: dict[tuple[str, ...], dict[int, dict[str, float]]] = defaultdict(dict)
-    for row, group in enumerate(groups):
-        condition = tuple(label for key, label in group.labels.items() if _is_condition(key))
-        pairs = zip(group.runs, group.values(number), strict=True)
-        if by_seed := {run.labels.get(SEED, ""): sign * value for run, value in pairs if counts(run, value)}:
-            contests[condition][row] = by_seed
-    found = []
-    for contest in contests.values():
-        first, *others = sorted(contest, key=lambda row: np.mean(list(contest[row].values())))
-        if others and len(contest[first]) == len(groups[first].runs):
-            found += [first] * can_tell_apart(contest[first], contest[others[0]])
-    return found
-
-
-def _is_condition(key: str) -> bool:
-    return is_hardware(key) or key == NODES or key.partition(".")[0] in CONDITIONS
+    scores: dict[int, dict[str, float]] = {}
+    for row, group in contest.items():
+        pairs = zip(group.runs, group.competing_values(number), strict=True)
+        if by_seed := {run.labels.get(SEED, ""): sign * value for run, value in pairs if not np.isnan(value)}:
+            scores[row] = by_seed
+    if len(scores) < 2:
+        return None
+    first, second, *_ = sorted(scores, key=lambda row: np.mean(list(scores[row].values())))
+    is_whole = len(scores[first]) == len(contest[first].runs)
+    return first if is_whole and can_tell_apart(scores[first], scores[second]) else None
 
 
 def _cell(study: Study, group: Group, number: str) -> str:
@@ -156,15 +168,24 @@ def _format(value: float, mean: float, number: str, metric: Metric) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(mean))))}f}"
 
 
+def as_values(labels: Sequence[str]) -> list[Any]:
+    """A key's labels for a DataFrame: numbers or booleans if all were such, and else text, even a name like "007"."""
+    known = [label for label in dict.fromkeys(labels) if label != NOT_SET]
+    values = dict(zip(known, known, strict=True))
+    with suppress(ValueError):
+        parsed = {label: json.loads(label) for label in known}
+        if all(isinstance(value, int | float) and setting_label(value) == label for label, value in parsed.items()):
+            values = parsed
+    return [values.get(label, math.nan) for label in labels]
+
+
 def curves_table(study: Study) -> "pd.DataFrame":
     """A row for each evaluation of each run."""
     import pandas as pd
 
     runs = [run for run in study.runs if run.outcome.table]
-    keys = pd.DataFrame([run.labels | run.tuned for run in runs], index=range(len(runs))).replace(NOT_SET, None)
-    for key in keys:
-        with suppress(ValueError):
-            keys[key] = pd.to_numeric(keys[key])
+    labels = [run.labels | run.tuned for run in runs]
+    keys = pd.DataFrame({key: as_values([each[key] for each in labels]) for key in labels[0]}, index=range(len(runs)))
     keys["status"] = [run.outcome.verdict for run in runs]
     keys["folder"] = [str(run.outcome.folder.path) for run in runs]
     curves = pd.concat([pd.DataFrame(run.outcome.table) for run in runs], keys=range(len(runs))).droplevel(1)

@@ -55,15 +55,27 @@ def keep_chosen(study: Study, compared: Collection[str] = ()) -> Study:
         return study
     runs, troubles = [], defaultdict(list)
     for candidates in rank_candidates(study.runs, study.tuning.metric, keys):
-        best = candidates[0]
+        best, metric = candidates[0], study.tuning.metric
+        found = [] if best.scores else [f"no run has a {metric} to choose by"]
+        if not best.scores and metric in TO_TARGET and study.target:
+            # Or a rival that misses the target would be shown at whichever value its list begins with.
+            metric, all_runs = study.target.metric, [run for each in candidates for run in each.runs]
+            best = rank_candidates(all_runs, metric, keys)[0][0]
+            found[0] += f", so the candidate with the best {metric} is shown" * bool(best.scores)
+        elif best.scores:
+            equals = [each.values for each in candidates if each.rank == best.rank]
+            found += [_edge(study, key, best.values[key]) for key in keys if len({each[key] for each in equals}) == 1]
+        if sum(any(run.outcome.summary.get("ended_by") == metric for run in each.runs) for each in candidates) > 1:
+            found.append(
+                f"[stop] ended several candidates at the same {metric}, so the choice among them is chance; "
+                "add that [target], and tune on time_s_to_target"
+            )
         setting = {key: label for key, label in best.runs[0].labels.items() if key not in keys}
         # A setting without any result stays in sight, by its first candidate.
         tuned = best.values if best.scores else dict.fromkeys(keys, NOT_SET)
         for run in best.runs:
             runs.append(LabelledRun({key: run.labels[key] for key in setting}, run.outcome, tuned))
-        equals = [each.values for each in candidates if each.rank == best.rank]
-        found = [_edge(study, key, best.values[key]) for key in keys if len({each[key] for each in equals}) == 1]
-        for trouble in filter(None, found) if best.scores else [f"no run has a {study.tuning.metric} to choose by"]:
+        for trouble in filter(None, found):
             troubles[trouble].append(describe({key: setting[key] for key in setting if key in study.factors}))
     warnings = [trouble + _for_settings(names) for trouble, names in troubles.items()]
     axes = {key: labels for key, labels in study.axes.items() if key not in keys}

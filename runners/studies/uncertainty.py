@@ -1,6 +1,8 @@
 """What a few seeds can tell: Student's confidence interval of a mean, and his test of a difference."""
 
+import math
 from collections.abc import Mapping
+from statistics import fmean
 
 import numpy as np
 
@@ -18,6 +20,9 @@ def can_tell_apart(first: Mapping[str, float], second: Mapping[str, float]) -> b
     Other seeds get Welch's test. Both tests are two-sided.
     """
     if min(len(first), len(second)) < 2:
+        return False
+    # Simulated times that are equal on paper may differ in their last bits, and alike with every seed.
+    if math.isclose(fmean(first.values()), fmean(second.values())):
         return False
     if first.keys() == second.keys():
         differences = np.array([first[seed] - second[seed] for seed in first])

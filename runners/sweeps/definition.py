@@ -85,7 +85,7 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
         swept = [
             Override(_split(inner), each, swept=key not in typed_lists)
             for key, value in values.items()
-            for inner, each in (_keys_of(value) if key == CASE else {key: value}).items()
+            for inner, each in _settings_of(key, value).items()
         ]
         # Whole tables go first, so that single keys can then be set in them.
         in_order = sorted([*overrides, *swept], key=lambda override: len(override.key))
@@ -110,7 +110,9 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
         axes[key].append(NOT_SET)
     listed = list(points.values())
     if wanted := references.check_references(path, document.get(references.KEY, [])):
-        kept = references.keys_that_matter(tables["sweep"], tuned)
+        kept = references.keys_that_matter(
+            {key: [flatten(_settings_of(key, each)) for each in lists[key]] for key in tables["sweep"]}, tuned
+        )
         listed = [replace(point, labels=point.labels | {REFERENCE: NOT_SET}) for point in listed]
         for reference, point in itertools.product(wanted, points.values()):
             places = {key: axes[key].index(label) for key, label in point.labels.items() if label != NOT_SET}
@@ -125,6 +127,10 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
         axes = {key: list(dict.fromkeys(point.labels[key] for point in listed)) for key in listed[0].labels}
     tuning = _check_tuning(path, criterion, tuned, points.values(), target) if tuned else None
     return Sweep(axes, listed, target, tuning)
+
+
+def _settings_of(key: str, value: Any) -> dict[str, Any]:
+    return _keys_of(value) if key == CASE else {key: value}
 
 
 def _keys_of(case: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The runs between which training together should lie: each site alone, and all data pooled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,17 @@ def check_references(path: Path, listed: Any) -> list[str]:
     return [LABELS[name] for name in dict.fromkeys(listed)]
 
 
-def keys_that_matter(swept: Iterable[str], tuned: Iterable[str]) -> list[str]:
-    """Of any other key, a reference takes the first value."""
+def keys_that_matter(swept: Mapping[str, list[dict[str, Any]]], tuned: Iterable[str]) -> list[str]:
+    """Of any other key, a reference takes the first value. `swept` has the dotted keys that each listed value sets."""
+
+    def is_of_problem(key: str) -> bool:
+        return key in PROBLEM or key.partition(".")[0] in PROBLEM
+
+    def problems(values: list[dict[str, Any]]) -> set[str]:
+        return {repr(sorted((key, each[key]) for key in filter(is_of_problem, each))) for each in values}
+
     return [
-        *(key for key in swept if key in PROBLEM or key.partition(".")[0] in PROBLEM),
+        *(key for key, values in swept.items() if is_of_problem(key) or len(problems(values)) > 1),
         *(key for key in tuned if key.partition(".")[0] not in (*COMMUNICATION, *SURROUNDINGS)),
     ]
 

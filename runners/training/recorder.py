@@ -21,6 +21,7 @@ from runners.common.user_code import short_name
 from runners.scenario.fingerprints import Fingerprints
 from runners.storage.records import versioned
 from runners.storage.results import (
+    BY_CALLBACK,
     CONVERGENCE_FIGURE,
     DIVERGED,
     METRICS,
@@ -135,7 +136,7 @@ class Recorder:
         self._saver.busiest_bytes_by_step[str(step)] = max(observation.bytes_by_node)
         self._latest = Milestone(step, costs | {"messages_sent": observation.messages_sent}, evaluation, scores)
         if self.reporter.evaluated(row | costs, metrics):
-            ended_by = ended_by or "on_evaluation"
+            ended_by = ended_by or BY_CALLBACK
         self._ended_by = None if step == self._scenario.steps or self._scenario.steps is None else ended_by
         return self._ended_by is None
 

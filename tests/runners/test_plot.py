@@ -329,6 +329,9 @@ def test_the_curves_are_one_table_with_a_row_for_each_evaluation(swept):
     ("options", "message"),
     [
         ({"labels": {"rnig": "R"}}, "did you mean 'ring'?"),
+        ({"labels": {"ring": "path"}}, "two settings would be called 'path'"),
+        ({"x": "steps", "ylim": (1e9, None)}, "lies beyond that limit"),
+        ({"budget": "5 kB"}, "budget: expected a dict"),
         ({"colours": {}}, "did you mean 'colors'?"),
         ({"colors": {"ring": "rot"}}, "'rot', for ring, is no colour"),
         ({"ylim": (2, 1)}, "give the lower limit first"),

@@ -88,3 +88,12 @@ def test_a_figure_that_zooms_in_on_the_curves_keeps_the_target_in_view(tmp_path)
     settings = SETTINGS | {"steps": 6, "eval_every": 1, "target": {"metric": "test_auroc", "value": 0.01}}
     gossiplab.sweep(over={"seed": [0]}, out=tmp_path / "s", **settings)
     assert gossiplab.figure(tmp_path / "s", x="steps", y="test_auroc").axes[0].get_ylim()[0] < 0.01
+
+
+def test_cases_that_change_the_data_each_get_a_reference(tmp_path):
+    cases = [{"name": "many", "data.keep_positives": 1.0}, {"name": "few", "data.keep_positives": 0.2}]
+    table = gossiplab.sweep(over={"case": cases}, references=["pooled"], out=tmp_path, **SETTINGS)
+    pooled = table[table.reference.notna()]
+    assert pooled.case.tolist() == ["many", "few"]
+    *_, first, second = gossiplab.figure(tmp_path, x="keep_positives", y="test_ap").axes[0].lines
+    assert [first.get_ydata()[0], second.get_ydata()[0]] == pooled.test_ap.tolist()

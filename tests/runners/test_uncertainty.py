@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -27,14 +29,15 @@ def test_intervals_and_verdicts_are_scipys():
 def table_of(results):
     """A score for each seed, by method and latency."""
 
-    def outcome(score):
+    def outcome(score, latency):
         numbers = {"score": score, "time_s": 1.0, "bytes_sent": 0}
-        summary = {"spectral_gap": 1, "metrics": {"score": score}}
+        summary = {"backend": "sim", "spectral_gap": 1, "metrics": {"score": score}}
         metrics = Metrics(score=Metric("score", "max"))
-        return RunOutcome("finished" if score else "diverged", {}, numbers, summary, metrics=metrics, folder=None)
+        folder = SimpleNamespace(read_fingerprint=lambda: {"network": {"latency": latency}})
+        return RunOutcome("finished" if score else "diverged", {}, numbers, summary, metrics=metrics, folder=folder)
 
     runs = [
-        LabelledRun({"algorithm": method, "network.latency": latency, "seed": str(seed)}, outcome(score))
+        LabelledRun({"algorithm": method, "network.latency": latency, "seed": str(seed)}, outcome(score, latency))
         for (method, latency), scores in results.items()
         for seed, score in enumerate(scores)
     ]
@@ -59,3 +62,5 @@ def test_the_best_is_marked_under_each_condition_and_only_where_the_seeds_tell()
     assert r"& \textbf{2.467 $\pm$ " in as_latex(table)
     assert "<strong>2.467 ± " in as_html(table)
     assert table_of({("a", "one seed"): [1.0], ("b", "one seed"): [2.0]}).best == []
+    assert table_of({("a", "last bits"): [0.3, 0.3], ("b", "last bits"): [0.1 + 0.2, 0.1 + 0.2]}).best == []
+    assert table_of({("a", "x"): [1.0, 1.1], ("b", "x"): [5.0, 5.1], ("best, with one seed", "x"): [9.0]}).best == []
