@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,6 +40,7 @@ from runners.sweeps.folder import SweepFolder, find_folder
 from runners.training.reporter import Reporter
 
 if TYPE_CHECKING:
+    from runners.studies.study import Study
     from runners.sweeps.ranks import SpreadWorkers
     from runners.sweeps.workers import Workers
 
@@ -173,7 +174,7 @@ def run_sweep(
     replayed = sum(bool(row.get("replayed_from")) for row in rows)
     study = keep_chosen(load_study([folder.path]))
     print(as_text(results_table(study)))
-    console.show_remarks(warnings=study.warnings)
+    console.show_remarks(warnings=[*_warnings_of_runs(study, warnings), *study.warnings])
     console.show_rows(
         {
             "runs": ", ".join(f"{count} {status}" for status, count in statuses.items())
@@ -187,6 +188,18 @@ def run_sweep(
     # A reference is there to fall short of the target.
     sound &= all(run.is_reference or run.outcome.details.get("chosen") != "false" for run in study.runs)
     return SUCCESS if sound and not statuses["failed"] else FAILURE, folder.path
+
+
+def _warnings_of_runs(study: Study, shown: Container[str]) -> list[str]:
+    """A run prints to its log, where nobody would look for a warning about the data."""
+    first_to_warn: dict[str, str] = {}
+    for run in study.runs:
+        for warning in run.outcome.summary.get("warnings", ()):
+            if warning not in shown:
+                first_to_warn.setdefault(warning, run.outcome.folder.path.name)
+    lines = [f"{warning} (first in {name})" for warning, name in first_to_warn.items()]
+    more = len(lines) - MOST_WARNINGS
+    return lines[:MOST_WARNINGS] + [f"{more} more warnings are in the report of `gossiplab plot`"] * (more > 0)
 
 
 def _plan(sweep: Sweep, spread: SpreadWorkers | None) -> dict[str, str]:

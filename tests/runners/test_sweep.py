@@ -39,6 +39,13 @@ def run_sweep(tmp_path):
     return run
 
 
+def test_a_warning_of_the_runs_is_shown_once(run_sweep, capsys):
+    text = "steps = 1\ntopology.nodes = 2\nalgorithm.positives_per_batch = 5000\n[sweep]\nseed = [0, 1]"
+    rows = run_sweep(text, "--jobs", "1")
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "hold fewer positives" in line]
+    assert line.endswith(f"(first in {rows[0]['folder']})")
+
+
 def test_the_product_is_run_and_each_row_equals_a_run_of_its_own(run_sweep, simulate, tmp_path):
     text = CONSENSUS + '[sweep]\ntopology.kind = ["ring", "complete"]\n"network.latency" = ["1 ms", "70 ms"]'
     rows = run_sweep(text, "--jobs", "2")
