@@ -34,7 +34,7 @@ from runners.common.signals import handling
 from runners.scenario.files import Override, find_scenario
 from runners.scenario.profile import profile_warnings
 from runners.storage.destination import RESULTS, new_folder
-from runners.studies.outcomes import NOT_SET
+from runners.studies.outcomes import NOT_SET, TO_TARGET
 from runners.sweeps.definition import Sweep, load_sweep
 from runners.sweeps.folder import SweepFolder, find_folder
 from runners.training.reporter import Reporter
@@ -185,8 +185,9 @@ def run_sweep(
     )
     # A candidate that diverges has only lost, but one that fails has not been judged.
     sound = all(run.outcome.status == "finished" for run in study.runs)
-    # A reference is there to fall short of the target.
-    sound &= all(run.is_reference or run.outcome.details.get("chosen") != "false" for run in study.runs)
+    # Falling short of the target is a result, as it is without tuning.
+    if sweep.tuning and sweep.tuning.metric not in TO_TARGET:
+        sound &= all(run.is_reference or run.outcome.details.get("chosen") != "false" for run in study.runs)
     return SUCCESS if sound and not statuses["failed"] else FAILURE, folder.path
 
 

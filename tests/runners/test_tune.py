@@ -97,6 +97,13 @@ def test_without_a_sweep_table_and_without_a_sound_run_nothing_is_chosen(tuned, 
     assert [run.outcome.details["chosen"] for run in load_study([tmp_path / "out"]).runs] == ["false"]
 
 
+def test_a_setting_that_never_reaches_the_target_does_not_fail_the_sweep(tuned, tmp_path, capsys):
+    cost = "tune.metric=steps_to_target", "target={metric='consensus_distance', value=0}"
+    overrides = sets("sweep=", "algorithm.name=./methods.py:Plain", "tune.algorithm.outer_lr=", *cost)
+    assert sweep.main([str(tuned), "--out", str(tmp_path / "out"), "--jobs", "1", *overrides]) == 0
+    assert "not reached" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(("metric", "order"), [("val_loss", "bacde"), ("val_accuracy", "abdce")])
 def test_candidates_are_ranked_by_their_mean_and_after_all_whose_seeds_are_sound(metric, order):
     results = {"e": ["failed", None], "c": [0.0, "diverged"], "d": ["failed", 9.0], "a": [0.1, 0.9], "b": [0.4, 0.4]}
