@@ -1,6 +1,6 @@
 """Remakes the figures that the docs show: python docs/figures/make.py [STUDY ...]
 
-Each study is simulated afresh into results/figures/, and then plotted. All of them take about half
+Each study is simulated afresh into results/figures/, and then plotted. All of them take over half
 an hour on two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in
 the current folder.
 """
@@ -24,6 +24,25 @@ PERIODS = " ".join([SE, *(f"--where 'algorithm=ce-dscgdm period={period}'" for p
 COSTS = {"steps": "steps", "time": "time_s", "megabytes": "bytes"}
 # The manual names the text that its figure is made from. It is not part of the project.
 SETTINGS = {"sweeps/world": ["--set", "data.path=tinyshakespeare.txt"]}
+
+COMPRESSIONS = {
+    "compression none": "none",
+    "compression half": "half precision",
+    "compression quantisation": "4 bits",
+    "compression top-k": "top 10%",
+}
+SLOWDOWNS = {"slowdown 0=1": "equal nodes", "slowdown 0=10": "one slow node"}
+FAULTS = {
+    "faults erasure=0.0": "no fault",
+    "faults erasure=0.2": "20% erased",
+    "faults link_failure=0.5": "links down 50%",
+    "faults node_failure=0.2 failure_steps=10": "nodes down 20%",
+}
+
+
+def labels(texts: dict[str, str]) -> str:
+    return " ".join(shlex.join(["--label", name, text]) for name, text in texts.items())
+
 
 # For a single run, which of its own figures to keep.
 RUNS = {
@@ -56,9 +75,9 @@ SWEEPS = {
         f"thousand_{cost}.png": f"--x gap --y {number}_to_target" for cost, number in COSTS.items()
     },
     "sweeps/bias": {"bias.png": "--x steps --y gradient_norm"},
-    "sweeps/compression": {"compression.png": "--x mb --y test_loss"},
-    "sweeps/slow_node": {"slow_node.png": "--x time --y test_loss"},
-    "sweeps/faults": {"faults.png": "--x faults --y steps_to_target"},
+    "sweeps/compression": {"compression.png": f"--x mb --y test_loss {labels(COMPRESSIONS)}"},
+    "sweeps/slow_node": {"slow_node.png": f"--x time --y test_loss {labels(SLOWDOWNS)}"},
+    "sweeps/faults": {"faults.png": f"--y steps_to_target {labels(FAULTS)}"},
     "sweeps/consensus": {"consensus.png": "--x steps"},
     "sweeps/latency_bandwidth": {"latency_bandwidth.png": "--x latency --y bandwidth"},
     "sweeps/ppdsparse_speedup": {"ppdsparse_speedup.png": "--x nodes --y time"},
