@@ -88,7 +88,8 @@ def _edge(study: Study, key: str, label: str) -> str:
     if len(positions) < 2 or not positions.get(label):
         return ""
     side = {min(positions.values()): "smaller", max(positions.values()): "larger"}.get(positions[label])
-    return f"the best {key}, {label}, is at the edge of its list; add a {side} value and --resume" if side else ""
+    advice = f"if the key allows it, add a {side} value and --resume"
+    return f"the best {key}, {label}, is at the edge of its list; {advice}" if side else ""
 
 
 def _for_settings(names: list[str]) -> str:
