@@ -17,7 +17,7 @@ import gossiplab
 
 SE = "SE-DSCGDM"
 METHODS = {SE: "se-dscgdm", "SOAP": "soap", "MOAP-V2": "moap-v2", "Rebalanced DSGD": "dsgd"}
-RATES = [3e-4, 1e-3, 3e-3]
+RATES = [1e-3, 3e-3, 1e-2]
 PERIODS = [4, 8, 16]
 CIFAR = {"path": "cifar10_subset.npz", "positive": [5, 6, 7, 8, 9]}
 PETS = {"path": "catdog_subset.npz", "positive": 1}
@@ -69,12 +69,12 @@ def study(name: str, args: argparse.Namespace) -> pd.DataFrame:
     task = TASKS[name]
     best = tuned(task.tuned_on, args)
     rates = best.set_index("case")["algorithm.lr"].to_dict()
-    cases = [case(f"CE-DSCGDM, p = {p}", "ce-dscgdm", period=p, lr=rates[SE]) for p in PERIODS]
-    cases.append(case(f"{SE}, 8 nodes", METHODS[SE], nodes=8, lr=rates[SE]))
-    if task.tuned_on == name:
-        return pd.concat([best, sweep(task, args, name, over={"case": cases})])
-    methods = [case(label, method, lr=rates[label]) for label, method in METHODS.items()]
-    return sweep(task, args, name, over={"case": methods + cases})
+    if task.tuned_on != name:
+        cases = [case(label, method, lr=rates[label]) for label, method in METHODS.items()]
+        return sweep(task, args, name, over={"case": cases})
+    cases = [case(f"{SE}, 8 nodes", METHODS[SE], nodes=8, lr=rates[SE])]
+    cases += [case(f"CE-DSCGDM, p = {p}", "ce-dscgdm", period=p, lr=rates[SE]) for p in PERIODS]
+    return pd.concat([best, sweep(task, args, name, over={"case": cases})])
 
 
 if __name__ == "__main__":
