@@ -39,6 +39,14 @@ def simulate(tmp_path):
     return run
 
 
+@pytest.fixture
+def without_workers(monkeypatch):
+    """A sweep's points run in this process, since starting a worker takes longer than they do."""
+    from tests.manual import _work_in_this_process
+
+    monkeypatch.setattr("runners.sweeps.workers.Workers.results", _work_in_this_process)
+
+
 @pytest.fixture(autouse=True)
 def _draw_only_where_asked(request, monkeypatch):
     """A run's own figures take most of a small run's time."""

@@ -146,6 +146,7 @@ def test_runs_are_plotted(name, tmp_path):
 
 
 @stored("sweeps/*")
+@pytest.mark.usefixtures("without_workers")
 def test_a_sweep_is_plotted_and_resumed_and_its_tape_times_a_further_point(name, sample, tmp_path):
     folder = sample(name)
     assert plot.main([str(folder), "-o", str(tmp_path / "sweep.svg")]) == 0

@@ -30,11 +30,3 @@ def write(tmp_path):
 @pytest.fixture
 def load():
     return lambda seed=0, nodes=2, **keys: load_dataset(BinaryData(**keys), seed, nodes)
-
-
-@pytest.fixture
-def without_workers(monkeypatch):
-    """A sweep's points run in this process, since starting a worker takes longer than they do."""
-    from tests.manual import _work_in_this_process
-
-    monkeypatch.setattr("runners.sweeps.workers.Workers.results", _work_in_this_process)

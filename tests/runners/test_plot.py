@@ -62,6 +62,7 @@ def legend_of(figure):
     return [text.get_text() for text in figure.legends[0].get_texts()]
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_sweep_over_tasks_gets_a_column_and_figures_for_each(tmp_path, draw):
     (tmp_path / "s.toml").write_text(
         "steps = 4\ntopology.nodes = 2\ndata = {noise = 0, partition = 'label'}\ncompute.step_time = '1 ms'\n"
@@ -194,6 +195,7 @@ def test_a_folder_without_results_or_with_newer_ones_is_named(tmp_path, simulate
     assert "needs a newer gossiplab" in second
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_target_that_no_run_met_gives_figures_of_the_metric_and_none_that_are_empty(tmp_path):
     sweeping = ['sweep.topology.kind=["ring", "path"]', "target={metric='consensus_distance', value=1e-9}", "steps=3"]
     assert sweep.main(["consensus", *sets(*sweeping), "--out", str(tmp_path / "s"), "--jobs", "1"]) == 0

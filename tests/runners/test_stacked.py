@@ -219,6 +219,7 @@ def test_a_divergence_is_found_at_the_same_step(simulate):
 
 
 @pytest.mark.parametrize(("method", "replayed"), [("dsgd", 1), ("sgp", 0)])
+@pytest.mark.usefixtures("without_workers")
 def test_a_sweep_replays_a_stacked_run_and_no_other_batched_one(method, replayed, tmp_path):
     overrides = f"algorithm.name={method}", "steps=3", "batch_nodes=true", "sweep.network.latency=['1 ms', '9 ms']"
     assert sweep.main(["least_squares", *sets(*overrides), "--out", "out", "--jobs", "1"]) == 0

@@ -39,6 +39,7 @@ def run_sweep(tmp_path):
     return run
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_warning_of_the_runs_is_shown_once(run_sweep, capsys):
     text = "steps = 1\ntopology.nodes = 2\nalgorithm.positives_per_batch = 5000\n[sweep]\nseed = [0, 1]"
     rows = run_sweep(text, "--jobs", "1")
@@ -72,6 +73,7 @@ def test_the_product_is_run_and_each_row_equals_a_run_of_its_own(run_sweep, simu
     assert serial == rows
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_resuming_does_only_what_is_missing(run_sweep, tmp_path, capsys):
     rows = run_sweep(CONSENSUS + "sweep.seed = [0, 1]")
     kept, broken = (tmp_path / "sweep" / row["folder"] for row in rows)
@@ -162,6 +164,7 @@ def test_sigterm_ends_a_sweep_as_ctrl_c_does_and_a_workers_lock_does_not_stay(ru
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_resuming_keeps_runs_as_tables_are_added_and_refuses_changed_inputs(run_sweep, tmp_path, capsys):
     (tmp_path / "graph.edges").write_text("0 1\n1 2\n")
     one = CONSENSUS + "sweep.topology = [{kind = 'file', path = 'graph.edges'}"

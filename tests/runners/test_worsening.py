@@ -34,6 +34,7 @@ def test_a_loss_that_blows_up_counts_while_the_accuracy_stays_at_chance(loss, bl
     assert Multiclass.metrics.worsened("test_accuracy", curves) == blamed
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_run_that_blows_up_says_so_in_its_output_its_summary_and_a_sweeps_table(tmp_path, capsys):
     settings = {"steps": 20, "topology": {"nodes": 2}, "out": tmp_path, "jobs": 1}
     table = gossiplab.sweep("least_squares", over={"algorithm.lr": [1e-9, 5]}, **settings)

@@ -265,6 +265,7 @@ def test_without_a_checkpoint_a_run_starts_from_the_beginning_unless_it_is_finis
     assert [path.name for path in (tmp_path / "results").iterdir()] == ["consensus-sim"]
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_a_sweeps_unfinished_points_go_on_from_their_checkpoints_or_else_start_again(tmp_path):
     scenario, *overrides = *SHORT, "sweep.seed=[0, 1]"
     command = [scenario, *sets(*overrides), "--out", str(tmp_path), "--jobs", "1", "--resume"]
