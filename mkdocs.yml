@@ -1,10 +1,11 @@
 site_name: gossiplab
-# Links that work when the site is opened from a folder, without a server.
+# So that links also work in a copy that is opened from a folder. The search needs a server.
 use_directory_urls: false
 exclude_docs: |
   *.py
   __pycache__/
 theme: readthedocs
+extra_css: [style.css]
 markdown_extensions:
   - toc: {permalink: true}
 validation:
