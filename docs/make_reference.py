@@ -28,7 +28,14 @@ This page lists every key of a [scenario](scenarios.md), table by table. A defau
 given in the key's description. `python docs/make_reference.py` generates the page from the code.
 
 In the formulas, K is the number of nodes, W the mixing matrix, x a node's model, g its gradient, eta the learning rate
-and t the step. The AUPRC methods have [further symbols](../explanation/auprc.md#the-objective)."""
+and t the step. The AUPRC methods have [further symbols](../explanation/auprc.md#the-objective). In the
+[low-communication methods](algorithms.md#low-communication-methods), z is the shared model and v its momentum."""
+# Where a menu's default does not hold.
+EXCEPTIONS = {
+    "model": ", but `transformer` for the `language` task and `task` for a task of your own",
+    "algorithm": ", unless the scenario's `task` [needs another method](tasks.md)",
+    "compression": ", unless [the method has its own](algorithms.md)",
+}
 # Keys that several choices share are listed once, under these headings.
 FAMILIES: dict[str, dict[type[Options], str]] = {
     "topology": {Topology: "Every topology"},
@@ -77,7 +84,10 @@ def table(options: type[Options], listed_under: tuple[type[Options], ...] = ()) 
 
 def menu(name: str, choices: Mapping[str, type[Choice]]) -> Iterator[str]:
     yield f"## [{name}]"
-    yield f"The key `{MENUS[name].selector}` selects one of the entries below. Its default is `{MENUS[name].default}`."
+    yield (
+        f"The key `{MENUS[name].selector}` selects one of the entries below.\n"
+        f"Its default is `{MENUS[name].default}`{EXCEPTIONS.get(name, '')}."
+    )
     families = FAMILIES.get(name, {})
     for family, heading in families.items():
         yield f"### {heading}"
