@@ -62,7 +62,7 @@ def main(argv: list[str] | None) -> int:
         help="the runs at a time (default: as suits the cores and GPUs); under mpirun, on each rank (default: 1)",
     )
     parser.add_argument("--resume", action="store_true", help="keep the finished runs in the folder, and do the rest")
-    parser.add_argument("--dry-run", action="store_true", help="check and list the points, but run none")
+    parser.add_argument("--dry-run", action="store_true", help="check and list the runs, but start none")
     add_tensorboard_option(parser)
     add_device_option(parser)
     if launched_as()[2] > 1:
@@ -76,7 +76,7 @@ def _sweep(args: argparse.Namespace, spread: SpreadWorkers | None = None) -> int
         with handling(_terminate, signal.SIGTERM):
             return run_sweep(*request, args.tensorboard, spread)[0]
     except _Terminated:
-        console.show_remarks(["stopped by SIGTERM; --resume goes on with the points that are not finished"])
+        console.show_remarks(["stopped by SIGTERM; --resume goes on with the runs that are not finished"])
         return SIGNALLED + signal.SIGTERM
 
 

@@ -57,7 +57,7 @@ def blaming(labels: dict[str, str]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{error} (at the point {setting_label(labels)})" if labels else str(error)) from None
+        raise InputError(f"{error} (in the run with {setting_label(labels)})" if labels else str(error)) from None
 
 
 def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
@@ -72,7 +72,7 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
             override.apply(document, path)
     target = _check_target(path, document.get("target"))
     if (count := math.prod(map(len, lists.values()))) > MOST_POINTS:
-        raise InputError(f"{path}: the sweep has {count:,} points, and the limit is {MOST_POINTS:,}; shorten its lists")
+        raise InputError(f"{path}: the sweep has {count:,} runs, and the limit is {MOST_POINTS:,}; shorten its lists")
     _check_cases(path, lists, [*(".".join(override.key) for override in overrides), *lists])
     axes = {
         key: _label_values(f"{path}: [{name}]", key, values) for name in tables for key, values in tables[name].items()

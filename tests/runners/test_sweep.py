@@ -188,17 +188,17 @@ def test_resuming_keeps_runs_as_tables_are_added_and_refuses_changed_inputs(run_
         ("sweep.topology.knid = ['ring']", "s.toml: topology.knid: unknown key; did you mean 'kind'?"),
         (
             "topology.kind = 'hypercube'\nsweep.topology.nodes = [8, 12]",
-            "set nodes to 8 or 16 (at the point topology.nodes=12)",
+            "set nodes to 8 or 16 (in the run with topology.nodes=12)",
         ),
         (
             f"sweep = {{seed = {list(range(101))}, steps = {list(range(1, 101))}}}",
-            "10,100 points, and the limit is 10,000",
+            "10,100 runs, and the limit is 10,000",
         ),
         ("sweep.seed = [0]\ntarget = {metric = 'val_ap', value = 0.9}", "does not aim at 'val_ap', but at test_ap"),
         ("sweep.target.value = [1, 2]", "a sweep has one target"),
         ("sweep = {topology = [{kind = 'ring'}], 'topology.kind' = ['star']}", "topology.kind cannot be set"),
         ("sweep.seed = [0]\ntarget = {test_ap = 0.9}", "needs a metric and a value"),
-        ("sweep.data.positive = [[1], [77]]", "(at the point data.positive=[77])"),
+        ("sweep.data.positive = [[1], [77]]", "(in the run with data.positive=[77])"),
     ],
     ids=lambda text: text[:30],
 )
