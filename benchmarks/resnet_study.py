@@ -4,7 +4,7 @@
 
 DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). One sweep chooses each
 method's learning rate on validation rows. A second runs the periods and the ring of 8 at the rate of SE-DSCGDM. Both go
-on where they stopped.
+on where they stopped. Each task ends with a table, and a figure in OUT. All tasks take about four CPU hours.
 """
 
 import argparse
@@ -85,4 +85,6 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     for each in arguments.tasks or TASKS:
-        print(study(each, arguments).to_string())
+        table = study(each, arguments)
+        print(table[["case", "test_ap", "test_auroc", "bytes_sent"]].to_string(index=False))
+        gossiplab.plot(*table.folder, output=arguments.out / f"{each}.png", title="One seed")
