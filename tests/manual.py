@@ -110,6 +110,9 @@ def _shortened(command, words, ranks, on_two_nodes):
         overrides.append("sweep.seed=[0]")
         tuned = read_toml(path).get("tune", {}).items()
         overrides += [f"tune.{key}={values[:1]}" for key, values in tuned if isinstance(values, list)]
+        # Tuning can choose no run that ends before its first message.
+        if tuned and (periods := re.findall(r"\bperiod = (\d+)", path.read_text())):
+            overrides.append(f"steps={max(map(int, periods))}")
     elif on_two_nodes:
         overrides.append("topology.nodes=2")
     return [*words, *sets(*overrides)]
