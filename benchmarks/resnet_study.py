@@ -4,7 +4,7 @@
 
 DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). One sweep chooses each
 method's learning rate on validation rows. A second runs the periods and the ring of 8 at the rate of SE-DSCGDM. Both go
-on where they stopped. Each task ends with a table, and a figure in OUT. All tasks take about four CPU hours.
+on where they stopped. Each task ends with a table, and a figure in OUT. All tasks take about three CPU hours.
 """
 
 import argparse

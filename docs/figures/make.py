@@ -1,7 +1,7 @@
 """Remakes the figures that the docs show: python docs/figures/make.py [STUDY ...]
 
 Each study is simulated afresh into results/figures/, and then plotted. All of them take over half
-an hour on two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in
+on two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in
 the current folder.
 """
 
