@@ -1,8 +1,8 @@
 """Remakes the figures that the docs show: python docs/figures/make.py [STUDY ...]
 
-Each study is simulated afresh into results/figures/, and then plotted. All of them take over half
-on two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in
-the current folder.
+Each study is simulated afresh into results/figures/, and then plotted. All of them together take over half an hour on
+two cores. The Fashion-MNIST ones download that data set once, and sweeps/world needs tinyshakespeare.txt in the current
+folder. The figures of ResNet-18 and of predicted times come from their scripts in benchmarks/.
 """
 
 import os
