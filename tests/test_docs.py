@@ -54,9 +54,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("task", Descent.tasks)
 def test_the_manuals_step_learns_every_differentiable_task(task, simulate, monkeypatch):
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/reference/tasks.md").read_text(encoding="utf-8"), re.DOTALL
-    )
+    (code,) = blocks(ROOT / "docs/reference/tasks.md", "python")
     names = {"__name__": __name__, "replace": replace, "gossip": gossip}
     exec(code, names)
 
@@ -81,7 +79,9 @@ def test_the_commands_run(page, outcomes):
 def test_what_is_named_but_not_run_exists(page):
     text = page.read_text(encoding="utf-8")
     typed = "\n".join([*commands(page), *re.findall(r"(?<!`)`([^`\n]+)`", text)])
-    for path in re.findall(r"(?<![\w/])(?:benchmarks|docs|examples|scenarios|tests)/[\w/]+\.(?:py|toml)\b", text):
+    for path in re.findall(
+        r"(?<![\w/])(?:benchmarks|docs|examples|figures|scenarios|tests)/[\w/]+\.(?:py|toml)\b", text
+    ):
         assert (ROOT / path).exists(), path
     for target in re.findall(r"^make ([\w-]+)", typed, re.MULTILINE):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text(), target

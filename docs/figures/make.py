@@ -5,8 +5,8 @@ two cores. The Fashion-MNIST ones download that data set once, and sweeps/world 
 folder. The figures of ResNet-18 and of predicted times come from their scripts in benchmarks/.
 """
 
+import contextlib
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 from runners import plot, sim, sweep
+from tests.manual import blocks, save_listings
 
 FIGURES = Path(__file__).resolve().parent
 RESULTS = FIGURES.parents[1] / "results" / "figures"
@@ -99,13 +100,10 @@ def follow(page: Path, folder: Path) -> None:
     """Does what the page tells its reader to do: saves each listing that is headed by a name, and runs the commands."""
     environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
     folder.mkdir(parents=True)
-    for language, code in re.findall(
-        r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    ):
-        if language == "sh":
-            check(subprocess.call(["bash", "-ec", code], cwd=folder, env=environment))
-        elif name := re.match(r"# (\S+\.(?:py|toml|csv))\b", code):
-            (folder / name[1]).write_text(code, encoding="utf-8")
+    with contextlib.chdir(folder):
+        save_listings(page)
+    for code in blocks(page, "sh"):
+        check(subprocess.call(["bash", "-ec", code], cwd=folder, env=environment))
 
 
 def make(study: str) -> None:

@@ -1,6 +1,5 @@
 """The manual's Python, run as it stands there."""
 
-import re
 import runpy
 import shlex
 import sys
@@ -8,11 +7,12 @@ import sys
 import pytest
 
 from runners import check, sim
+from tests import manual
 from tests.support import ROOT, python, summary_of
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    return manual.blocks(ROOT / "docs" / page, language)
 
 
 @pytest.fixture

@@ -1,15 +1,12 @@
 """Folders in which a researcher's own files are called as our packages are."""
 
-import re
-
 import pytest
 
 from runners import sim
+from tests.manual import blocks
 from tests.support import ROOT, python, sets, summary_of
 
-METHOD = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/tutorials/own-method.md").read_text(encoding="utf-8"), re.DOTALL
-)[0]
+METHOD = blocks(ROOT / "docs/tutorials/own-method.md", "python")[0]
 NOT_TO_BE_RUN = "raise SystemExit('the wrong one was imported')"
 
 
