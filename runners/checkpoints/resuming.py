@@ -171,6 +171,6 @@ class EarlierRun:
     def describe(self, asynchronous: bool) -> dict[str, str]:
         """A row for the plan."""
         if self.checkpoint is None:
-            return {"resuming": f"from the beginning, as {self.folder.path} holds no checkpoint"}
+            return {"starting": f"from the beginning, as {self.folder.path} holds no checkpoint"}
         warm = "; a warm restart, as the messages that were in flight are lost" * asynchronous
         return {"resuming": f"from step {self.checkpoint.header.step:,} in {self.folder.path}{warm}"}

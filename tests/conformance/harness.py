@@ -1,9 +1,10 @@
 """Runs the same node programs in the simulator and on MPI processes.
 
-Starting ranks is slow, so one job runs all programs of one size.
+Starting ranks is slow, so one job runs all of a module's programs of one size.
 """
 
 import functools
+import importlib
 import pickle
 import sys
 import tempfile
@@ -37,26 +38,26 @@ def under_open_mpi(program, account=False):
 
 
 def under_mpi(program, account=False, launch=mpirun):
-    job, results = _run_job(launch, program.nodes, program.device)
+    job, results = _run_job(launch, program.__module__, program.nodes, program.device)
     assert job.returncode == 0, job.stderr
     returned, accounts = zip(*(by_name[program.__name__] for by_name in results), strict=True)
     return accounts[0] if account else list(returned)
 
 
 @functools.cache
-def _run_job(launch, nodes, device):
+def _run_job(launch, module, nodes, device):
     with tempfile.TemporaryDirectory() as folder:
-        job = launch(nodes, "-c", "from tests.conformance.harness import be_rank; be_rank()", folder, device)
+        job = launch(nodes, "-c", "from tests.conformance.harness import be_rank; be_rank()", module, folder, device)
         return job, [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).iterdir())]
 
 
 def be_rank():
-    import tests.conformance.test_communicator  # noqa: F401 (it registers the programs)
     from netsim.backends.mpi import wire
     from netsim.backends.mpi.backend import MpiBackend
     from netsim.backends.mpi.launch import join
 
-    folder, device = sys.argv[1:]
+    module, folder, device = sys.argv[1:]
+    importlib.import_module(module)  # registers its programs
     # Low enough for the tests' payloads to be split, and no multiple of an item's size.
     wire.CHUNK_BYTES = 3_000_001
     world, results = join(), {}
