@@ -47,7 +47,7 @@ class Algorithm(Choice):
     compresses: ClassVar[set[Collective]] = {"gossip"}
     """What [compression] acts on, whether called or started. An all-reduce should sum changes, and not models."""
     asynchronous: ClassVar[bool] = False
-    """Whether it uses `poll` or `recv_any`, or leaves messages for later steps. Its nodes then run freely."""
+    """Whether it uses `poll` or `recv_any`. Its nodes then run freely."""
     metric_directions: ClassVar[dict[str, Direction]] = {}
     """For the metrics that `report` gives, whether less or more is better."""
     padded_fields: ClassVar[set[str]] = set()

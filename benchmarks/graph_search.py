@@ -77,7 +77,7 @@ def main() -> None:
                 f"{TRAINING}topology.nodes = {args.nodes}\n"
                 f"network = {{fabric = {json.dumps(str(args.network.resolve()))}, sites = {sites}}}"
             )
-            outputs = "--edges", Path(folder, "found.csv"), "-o", Path(folder, "found.png")
+            outputs = "--save-edges", Path(folder, "found.csv"), "-o", Path(folder, "found.png")
             started = time.process_time()
             shown = quietly(topology, scenario, "--search", "--degree", args.degree, *outputs)
             print(f"draw {draw}: searched in {time.process_time() - started:.1f} CPU seconds")

@@ -309,6 +309,7 @@ class Run:
 
         from runners.predict import predict
 
+        _check_choice("device", device, get_args(DeviceKind))
         with tempfile.TemporaryDirectory() as folder, _code_of(self.path / SCENARIO, DATA_KEYS):
             translator = Translator(Path(folder))
             task = task_of(RunFolder(self.path), self.summary)

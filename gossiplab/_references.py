@@ -5,18 +5,16 @@ been edited does not resume the other's run.
 """
 
 import copy
-import inspect
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from types import CellType, CodeType
+from types import CellType
 from typing import Any
 
-from algorithms.descent import Descent
 from algorithms.registry import ALGORITHMS
+from gossiplab._references_v1 import as_first_released, released_defaults
 from netsim.errors import first_few
 from netsim.payloads import is_tensor
-from runners.checkpoints.states import UnsavableError, pack
 from runners.common.digests import Digests
 from runners.common.user_code import hand_in, short_name
 
@@ -27,7 +25,7 @@ _GONE = object()
 def name_algorithm(kind: type) -> str:
     if ours := [name for name, algorithm in ALGORITHMS.items() if algorithm is kind]:
         return ours[0]
-    return _refer(kind, kind, _as_first_released(kind.__module__, kind, repr(_released_defaults(kind))))
+    return _refer(kind, kind, as_first_released(kind.__module__, kind, repr(released_defaults(kind))))
 
 
 def name_model(model: Any) -> str:
@@ -35,12 +33,12 @@ def name_model(model: Any) -> str:
     if not hasattr(type(model), "state_dict"):
         maker = model.func if isinstance(model, partial) else model
         name = getattr(maker, "__name__", "")
-        released = _as_first_released(maker.__module__, model, name)
+        released = as_first_released(maker.__module__, model, name)
         return _refer(model, model, released, name if name.isidentifier() else "model")
     # A copy, since the caller may go on to train or change theirs.
     kept = _copy_of(model)
     settings = [[value for key, value in vars(part).items() if key[0] != "_"] for part in kept.modules()]
-    released = _as_first_released(type(kept).__module__, type(kept), repr(kept), dict(kept.state_dict()), settings)
+    released = as_first_released(type(kept).__module__, type(kept), repr(kept), dict(kept.state_dict()), settings)
     return _refer(partial(_copy_of, kept), kept, released, design=Digests(kept, leaving_out=kept.parameters()).whole)
 
 
@@ -103,60 +101,3 @@ def _copy_of(module: Any) -> Any:
         for hook in () if is_lazy(original) else (original._backward_hooks or {}).values():
             parameter.register_hook(hook)
     return copied
-
-
-def _as_first_released(module: str, *things: Any) -> bytes:
-    """What the first release knew these by, so that its folders resume. This and all below must stay as they are."""
-    seen: dict[int, Any] = {}
-
-    def walk(thing: Any) -> Iterator[bytes]:
-        if isinstance(thing, set | frozenset):
-            # Their order changes from one process to the next.
-            yield repr(sorted(map(repr, thing))).encode()
-        elif isinstance(thing, tuple | list | dict | partial | CodeType) or _is_code_in(module, thing):
-            # Only code is looked at once. Whether two equal tuples are one object is a matter of chance.
-            if not callable(thing) or id(thing) not in seen:
-                seen[id(thing)] = thing
-                for part in _parts(thing):
-                    yield from walk(part)
-        else:
-            # A lazy layer's weights raise ValueError.
-            with suppress(UnsavableError, ValueError):
-                yield pack(thing, {})
-
-    return b"".join(walk(things))
-
-
-def _released_defaults(kind: type) -> list[tuple[str, Any]]:
-    """Without the options that it has come to inherit since."""
-    names = "positives_per_batch batch_size lr lr_schedule lr_drops lr_horizon optimizer gamma weight_decay"
-    inherited = names.split() if issubclass(kind, Descent) else []
-    bases = (base for base in reversed(kind.__mro__) if base not in Descent.__mro__)
-    declared = (name for base in bases for name in inspect.get_annotations(base))
-    fields = getattr(kind, "model_fields", {})
-    return [(name, fields[name].default) for name in dict.fromkeys([*inherited, *declared]) if name in fields]
-
-
-def _is_code_in(module: str, thing: Any) -> bool:
-    return (inspect.isfunction(thing) or inspect.isclass(thing)) and thing.__module__ == module
-
-
-def _parts(thing: Any) -> list[Any]:
-    if inspect.isclass(thing):
-        members = [(name, member) for name, member in vars(thing).items() if name == "__init__" or name[:2] != "__"]
-        unwrapped = [(name, getattr(each, "fget", getattr(each, "__func__", each))) for name, each in members]
-        return [*thing.__bases__, *(pair for pair in unwrapped if pair[0] != "model_config")]
-    if inspect.isfunction(thing):
-        enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
-        named = [thing.__globals__.get(name) for name in _names_in(thing.__code__)]
-        return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *enclosed, *named]
-    if isinstance(thing, CodeType):
-        return [thing.co_code, thing.co_names, thing.co_consts]
-    if isinstance(thing, partial):
-        return [thing.func, thing.args, thing.keywords]
-    return list(thing.items() if isinstance(thing, dict) else thing)
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant))
-    return [*code.co_names, *inner]

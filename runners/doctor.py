@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
 
 class Examination:
     def __init__(self, watchdog: Watchdog) -> None:
-        self._watchdog, self._rank = watchdog, launched_as()[1]
+        self._watchdog, self._rank = watchdog, launched_as().rank
         self._check, self._status = "", SUCCESS
 
     def with_mpi(self, args: argparse.Namespace, world: World) -> int:
@@ -49,7 +49,7 @@ class Examination:
 
     def without_mpi(self, args: argparse.Namespace, error: InputError) -> int:
         self._show([Finding("FAILED", str(error))])
-        if launched_as()[2] == 1:
+        if launched_as().size == 1:
             return self._examine(args, None)
         time.sleep(FIRST_WORD_S * (self._rank > 0))
         return FAILURE

@@ -65,7 +65,7 @@ def main(argv: list[str] | None) -> int:
     parser.add_argument("--dry-run", action="store_true", help="check and list the runs, but start none")
     add_tensorboard_option(parser)
     add_device_option(parser)
-    if launched_as()[2] > 1:
+    if launched_as().size > 1:
         return run_on_ranks(parser, argv, _on_ranks, _without_mpi)
     return _sweep(parser.parse_args(argv))
 
@@ -116,7 +116,7 @@ def _on_ranks(args: argparse.Namespace, world: World) -> int:
 
 def _without_mpi(args: argparse.Namespace, reason: InputError) -> int:
     """Not refused, since each task may have a sweep of its own. The lock keeps the rest out of one folder."""
-    if launched_as()[1] == 0:
+    if launched_as().rank == 0:
         console.show_remarks(warnings=[f"each process runs a whole sweep, as {reason}"])
     return _sweep(args)
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from netsim.errors import InputError
 from netsim.hardware.network_model import PRESETS
 from netsim.limits import MAX_SEARCHED_NODES
@@ -45,7 +47,7 @@ def main(argv: list[str] | None) -> int:
     add(
         "--message-size",
         metavar="SIZE",
-        help="what a node sends to each peer, such as 45MB (default: the scenario's model)",
+        help="what a node sends to each peer, such as 45MB (default: the scenario's model, at any [full_size])",
     )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--ranking", action="store_true", help="compare all topologies that have this node count")
@@ -58,7 +60,7 @@ def main(argv: list[str] | None) -> int:
         help=f"the most neighbours that --search gives a node (default: {USUAL_DEGREE})",
     )
     add(
-        "--edges",
+        "--save-edges",
         type=Path,
         metavar="FILE",
         help="the edge list that --search or --place writes (default: in results/)",
@@ -80,9 +82,9 @@ def main(argv: list[str] | None) -> int:
     Fingerprints().meet(scenario)
     subject = next((mode for mode in ("ranking", "search", "place") if getattr(args, mode)), scenario.topology.name)
     stem = f"topology-{subject}-{scenario.topology.nodes}"
-    figure, edges = args.output or Path("results", f"{stem}.png"), args.edges or Path("results", f"{stem}.csv")
+    figure, edges = args.output or Path("results", f"{stem}.png"), args.save_edges or Path("results", f"{stem}.csv")
     if figure.resolve() == edges.resolve():
-        raise InputError(f"--edges {edges} is also the figure; name another file")
+        raise InputError(f"--save-edges {edges} is also the figure; name another file")
     message_bytes = None if args.message_size is None else _parse_size(args.message_size)
     study = _study(scenario, message_bytes, args.tolerance)
     protect([path])
@@ -140,8 +142,8 @@ def _check_search(args: argparse.Namespace, scenario: Scenario) -> None:
     if args.degree is not None and not args.search:
         raise InputError("--degree is the budget of --search; add that, or for a graph's own, --set topology.degree=")
     if not (args.search or args.place):
-        if args.edges:
-            raise InputError("--edges is where --search or --place writes its graph; to read one, use --graph")
+        if args.save_edges:
+            raise InputError("--save-edges writes the graph that --search or --place finds; add one of those")
         return
     if not 2 <= nodes <= MAX_SEARCHED_NODES:
         raise InputError(f"a search takes 2 to {MAX_SEARCHED_NODES} nodes, not {nodes:,}")
@@ -152,8 +154,8 @@ def _check_search(args: argparse.Namespace, scenario: Scenario) -> None:
             "--search: optimal weights take too long to solve for each graph; search with "
             "--set topology.weights=best-constant, and give the graph that is found optimal ones"
         )
-    if args.edges and args.edges.is_dir():
-        raise InputError(f"--edges {args.edges} is a folder; name a file")
+    if args.save_edges and args.save_edges.is_dir():
+        raise InputError(f"--save-edges {args.save_edges} is a folder; name a file")
 
 
 def _study(scenario: Scenario, message_bytes: int | None, tolerance: float) -> "TopologyStudy":
@@ -167,8 +169,10 @@ def _study(scenario: Scenario, message_bytes: int | None, tolerance: float) -> "
     task = scenario.definition(
         scenario.task_settings()._replace(names=own.names if scenario.topology.match_names else ())
     )
-    if not (size := message_bytes or task.model_bytes):
+    if not (message_bytes or task.model_bytes):
         raise InputError(f"{scenario.algorithm.name} gossips no model; give a size, as in --message-size 1MB")
+    model = np.zeros(task.model_bytes // task.itemsize, f"f{task.itemsize}")
+    size = message_bytes or scenario.full_size.magnifier(len(model)).size_of(model)
     return TopologyStudy(scenario, own, task.data_names, size, tolerance)
 
 

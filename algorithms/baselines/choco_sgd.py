@@ -1,5 +1,5 @@
 """Koloskova, Stich and Jaggi: "Decentralized Stochastic Optimization and Gossip Algorithms with Compressed
-Communication", ICML 2019. The gossip is in algorithms/compression/base.py."""
+Communication", ICML 2019. The gossip is in algorithms/compression/choco.py."""
 
 from algorithms.dsgd import Dsgd
 

@@ -1,6 +1,6 @@
 """What NumPy and torch spell differently, so that one compressor serves the host and a GPU.
 
-On the host, ours work on NumPy's view of a tensor: its selection is much faster, and its bits are the released ones.
+On the host, ours work on NumPy's view of a tensor, whose selection is much faster. Torch would give other bits.
 """
 
 import importlib

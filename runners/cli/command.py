@@ -130,7 +130,7 @@ def run_on_ranks(
     except InputError as error:
         if without_mpi is not None:
             return exit_status(partial(without_mpi, parser.parse_args(argv), error))
-        if launched_as()[1] == 0:
+        if launched_as().rank == 0:
             parser.parse_args(argv)
             show_error(str(error))
         else:

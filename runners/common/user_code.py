@@ -7,10 +7,11 @@ Python API and so exists only in that process.
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
@@ -148,6 +149,25 @@ def file_of(name: str) -> Path | None:
 def short_name(name: str) -> str:
     """What a reference is called in tables and figures. Any other name stays as it is."""
     return match[2] if (match := _REFERENCE.fullmatch(name)) else name
+
+
+def problem_with_class(found: Any, base: Any, methods: Mapping[str, list[str]], instead_of_init: str) -> str | None:
+    """What is wrong with a user's subclass of ours. Of the `methods`, those that take `comm` are coroutines."""
+    if missing := sorted(found.__abstractmethods__):
+        return f"lacks the method {' and '.join(missing)}"
+    if not inspect.getfullargspec(found.__init__).varkw:
+        return f"defines __init__; declare options as typed fields, {instead_of_init}"
+    for method, parameters in methods.items():
+        if inspect.iscoroutinefunction(getattr(found, method)) != ("comm" in parameters):
+            return f"must define {method} with `{'async def' if 'comm' in parameters else 'def'}`"
+        try:
+            inspect.signature(getattr(found, method)).bind(found, *parameters)
+        except TypeError:
+            return f"must define {method} as `{method}(self, {', '.join(parameters)})`"
+    # Annotating one of these turns it into an option.
+    if shadowed := sorted(found.model_fields.keys() & base.__class_vars__):
+        return f"declares {shadowed[0]} as an option; write `{shadowed[0]} = ...` without a type"
+    return None
 
 
 def load_reference(reference: str) -> Any:

@@ -34,7 +34,7 @@ def check_launcher(world: World) -> list[Finding]:
     if world.size > 1:
         text = f"{world.library} has joined {world.size} ranks on {world.hosts} host{'s' * (world.hosts > 1)}"
         return [Finding("ok", text + "; they outnumber the cores, so times will say little" * world.oversubscribed)]
-    if launched_as()[0] is not None:
+    if launched_as().launcher is not None:
         return [Finding("ok", f"{world.library} runs as one rank; start more to try the launcher")]
     if (mpirun := shutil.which("mpirun")) is None:
         return [Finding("note", f"{world.library} is loaded, but PATH has no mpirun; activate the environment")]

@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 from pydantic import ValidationError
 
-from netsim.errors import InputError
+from netsim.errors import InputError, first_few
 from netsim.hardware.compute_model import ComputeModel
 from netsim.hardware.network_model import NetworkModel
 from netsim.options import Options
@@ -26,7 +26,6 @@ HEADING = f"""# Measured by gossiplab calibrate. In a scenario that names this f
 # What a scenario adds to the hardware on purpose. Calibration measures none of it, so it stays.
 MISHAPS = {"loss", "loss_timeout", "jitter", "straggling", "straggler_slowdown"}
 WORK_TABLES = "algorithm", "model", "data", "compression"
-MOST_NAMED = 4
 MAKE_ONE = "make one with `mpirun -n K gossiplab calibrate -o FILE`"
 
 
@@ -91,7 +90,7 @@ def profile_warnings(scenario: Scenario) -> list[str]:
     key = next(iter(figures))
     return [
         f"compute.{key} may not fit this run: {scenario.profile.name} measured it with "
-        f"{', '.join(changes[:MOST_NAMED])}{' and more' * (len(changes) > MOST_NAMED)}. "
+        f"{first_few(changes)}. "
         f"Calibrate with this scenario, or give your own with --set compute.{key}=..."
     ]
 

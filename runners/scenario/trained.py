@@ -1,7 +1,7 @@
 """A finished run's scenario, for the commands that build its model again."""
 
 from netsim.errors import first_few
-from runners.scenario.files import parse_overrides
+from runners.scenario.files import Override, parse_overrides
 from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import Draft
 from runners.scenario.schema import Scenario
@@ -17,7 +17,12 @@ def trained_scenario(run: RunFolder) -> Scenario:
     """As much of it as builds the model."""
     task = task_of(run, run.read_summary())
     removals = parse_overrides(f"{key}=" for key in NOT_NEEDED if key not in task.predicts_with)
-    return Draft(run.path / SCENARIO, read_toml(run.path / SCENARIO), removals, predicting=True).check()
+    kept = [
+        Override(tuple(key.split(".")), value)
+        for key, value in run.read_scenario().items()
+        if key in task.predicts_with
+    ]
+    return Draft(run.path / SCENARIO, read_toml(run.path / SCENARIO), [*removals, *kept], predicting=True).check()
 
 
 def edited_code(run: RunFolder, scenario: Scenario) -> list[str]:

@@ -9,7 +9,7 @@ from algorithms.compression import COMPRESSIONS
 from algorithms.descent import Descent
 from netsim.errors import InputError, suggest
 from netsim.faults import Fault
-from runners.common.user_code import load_reference, resolve_reference, short_name
+from runners.common.user_code import load_reference, problem_with_class, resolve_reference, short_name
 from runners.tasks.registry import TASKS
 
 PARAMETERS = {
@@ -65,20 +65,9 @@ def _names_used(algorithm: type[Algorithm]) -> set[str]:
 
 
 def _problem_with(algorithm: type[Algorithm]) -> str | None:
-    if missing := sorted(algorithm.__abstractmethods__):
-        return f"lacks the method {' and '.join(missing)}"
-    if not inspect.getfullargspec(algorithm.__init__).varkw:
-        return "defines __init__; declare options as typed fields, and make a node's first state in `init(self, task)`"
-    for method, parameters in PARAMETERS.items():
-        if inspect.iscoroutinefunction(getattr(algorithm, method)) != ("comm" in parameters):
-            return f"must define {method} with `{'async def' if 'comm' in parameters else 'def'}`"
-        try:
-            inspect.signature(getattr(algorithm, method)).bind(algorithm, *parameters)
-        except TypeError:
-            return f"must define {method} as `{method}(self, {', '.join(parameters)})`"
-    # Annotating one of these turns it into an option.
-    if shadowed := sorted(algorithm.model_fields.keys() & Algorithm.__class_vars__):
-        return f"declares {shadowed[0]} as an option; write `{shadowed[0]} = ...` without a type"
+    instead_of_init = "and make a node's first state in `init(self, task)`"
+    if problem := problem_with_class(algorithm, Algorithm, PARAMETERS, instead_of_init):
+        return problem
     if not getattr(algorithm, "tasks", None):
         return "works with no task; derive it from gossiplab.Descent or gossiplab.Averaging"
     declared = [("tasks", algorithm.tasks, list(TASKS)), ("tolerates", algorithm.tolerates, get_args(Fault))]

@@ -1,6 +1,5 @@
 """The user's own Compressor class, checked for the mistakes that would otherwise give wrong numbers without a word."""
 
-import inspect
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +8,13 @@ import numpy as np
 from algorithms.compression import COMPRESSIONS, Compression, Compressor
 from netsim.errors import InputError
 from netsim.payloads import is_tensor, size_of
-from runners.common.user_code import load_reference, resolve_reference, running_user_code, short_name
+from runners.common.user_code import (
+    load_reference,
+    problem_with_class,
+    resolve_reference,
+    running_user_code,
+    short_name,
+)
 
 PARAMETERS = {"encode": ["values", "stream"], "decode": ["code", "count", "stream"]}
 # Half precision's rounding passes, and no code that fails to add.
@@ -22,27 +27,9 @@ def user_compressor(written: str, folders: list[Path]) -> type[Compressor]:
     found = load_reference(reference)
     if not (isinstance(found, type) and issubclass(found, Compressor)):
         raise InputError(f"{written} is no compressor; name a subclass of gossiplab.Compressor")
-    if problem := _problem_with(found):
+    if problem := problem_with_class(found, Compressor, PARAMETERS, "as in `fraction: float = 0.1`"):
         raise InputError(f"{written} {problem}")
     return type(found.__name__, (found,), {"name": reference, "__module__": found.__module__})
-
-
-def _problem_with(compressor: type[Compressor]) -> str | None:
-    if missing := sorted(compressor.__abstractmethods__):
-        return f"lacks the method {' and '.join(missing)}"
-    if not inspect.getfullargspec(compressor.__init__).varkw:
-        return "defines __init__; declare options as typed fields, as in `fraction: float = 0.1`"
-    for method, parameters in PARAMETERS.items():
-        if inspect.iscoroutinefunction(getattr(compressor, method)):
-            return f"must define {method} with `def`"
-        try:
-            inspect.signature(getattr(compressor, method)).bind(compressor, *parameters)
-        except TypeError:
-            return f"must define {method} as `{method}(self, {', '.join(parameters)})`"
-    # Annotating one of these turns it into an option.
-    if shadowed := sorted(compressor.model_fields.keys() & Compressor.__class_vars__):
-        return f"declares {shadowed[0]} as an option; write `{shadowed[0]} = ...` without a type"
-    return None
 
 
 class Trial(NamedTuple):

@@ -7,10 +7,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
+from netsim.errors import first_few
 from runners.studies.outcomes import NOT_SET, SEED, TO_TARGET, LabelledRun, Tuning
 from runners.studies.study import Study, describe
-
-MOST_SETTINGS_NAMED = 4
 
 
 class Candidate(NamedTuple):
@@ -93,5 +92,4 @@ def _edge(study: Study, key: str, label: str) -> str:
 
 
 def _for_settings(names: list[str]) -> str:
-    more = [f"and {len(names) - MOST_SETTINGS_NAMED:,} more"] * (len(names) > MOST_SETTINGS_NAMED)
-    return f" (for {'; '.join(names[:MOST_SETTINGS_NAMED] + more)})" if any(names) else ""
+    return f" (for {first_few(names, '; ')})" if any(names) else ""

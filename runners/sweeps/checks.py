@@ -12,7 +12,7 @@ from runners.common.file_log import guarding_inputs
 from runners.scenario.files import Override
 from runners.scenario.fingerprints import Fingerprints, differences
 from runners.scenario.schema import Scenario
-from runners.studies.outcomes import TO_TARGET
+from runners.studies.outcomes import POOLED, REFERENCE, TO_TARGET
 from runners.sweeps.definition import Sweep, blaming, load_sweep
 from runners.tasks.devices import DeviceRequest, gpu_count, processes_that_fit
 from runners.training.experiment import COPIES_IN_A_STEP, Experiment, Hardware, check_fit
@@ -56,6 +56,8 @@ def check_points(sweep: Sweep, device: str) -> tuple[dict[str, Fingerprints], in
             reporting = any(metric not in scenario.definition.metrics for metric in wanted.values())
             if is_new(*_task_settings(scenario), reporting and scenario.algorithm.name, latest[graph].names):
                 experiment = Experiment(scenario, DeviceRequest(device))
+                if POOLED in sweep.axes.get(REFERENCE, ()) and not experiment.task.can_pool():
+                    raise InputError('references: Datasets that are given by node cannot be pooled; remove "pooled"')
                 if experiment.task.data_names:
                     experiment.hardware()
                 if experiment.task.device != "cpu":

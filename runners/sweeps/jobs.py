@@ -6,6 +6,7 @@ import shutil
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from netsim.backends.simulated.player import Player
 from netsim.errors import DeadlockError, InputError, MemoryLimitError
@@ -28,7 +29,7 @@ from runners.sweeps.workers import Job, Workers
 from runners.tasks.devices import DeviceRequest
 from runners.training.experiment import Hardware
 from runners.training.launch import RunRequest, launch
-from runners.training.node_results import retimed_nodes_csv
+from runners.training.node_results import retimed_nodes_csv, start_node_folder
 from runners.training.recorder import summarise_account
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Simulator
@@ -158,10 +159,21 @@ def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
     summary |= summarise_account(player.account())
     summary["warnings"] = [each for each in summary["warnings"] if not each.startswith(SITES)] + hardware.warnings
     summary |= {"time_s": times[-1], "network_notes": hardware.notes, "replayed_from": source.path.name}
+    for rank in range(scenario.topology.nodes * scenario.evaluate_nodes):
+        _link_node(folder, source, rank, scenario.to_toml(), summary)
     with reporter.recording(folder.path, folder):
         reporter.draw(folder, summary)
     folder.write_summary(summary)
     reporter.remark([f"timed by replaying the tape of {source.path.name}"])
+
+
+def _link_node(run: RunFolder, source: RunFolder, rank: int, toml: str, summary: dict[str, Any]) -> None:
+    trained = source.of_node(rank)
+    own = trained.read_summary()
+    folder = start_node_folder(run, rank, toml, run.read_fingerprint() or {})
+    for name in own["files"]:
+        _link_or_copy(trained.path / name, folder.path / name)
+    folder.write_summary(summary | {key: own[key] for key in ("node", "model_sha256", "metrics", "files")})
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

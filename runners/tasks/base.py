@@ -135,7 +135,7 @@ class TaskDefinition(ABC):
     """All that it may report, in a run or a prediction."""
     many_labels_a_row: ClassVar[bool] = False
     predicts_with: ClassVar[set[str]] = set()
-    """The tables of the run's scenario, besides [model], that `predict` needs."""
+    """The tables and keys of the run's scenario, besides [model], that `predict` needs."""
     predicts_objects: ClassVar[bool] = False
     """Whether `predict` takes the Python API's data as they are, and not only as a file."""
     not_exported: ClassVar[str] = "its result is one vector, which is `x` in model.safetensors"
@@ -202,6 +202,10 @@ class TaskDefinition(ABC):
         self.data_names = [names[place] for place in placement.places]
         self.warnings += placement.warnings
         return placement.places
+
+    def can_pool(self) -> bool:
+        """Whether the same settings give a single node all the data."""
+        return True
 
     @abstractmethod
     def share(self, rank: int) -> Task: ...

@@ -80,16 +80,21 @@ def save_node_models(experiment: Experiment, handout: Handout) -> None:
     """Of the nodes in this process. Each folder is enough to predict with, wherever it is taken."""
     files, toml = experiment.task.model_files(), experiment.scenario.to_toml()
     for rank, state in experiment.own_states.items():
-        folder = handout.home.of_node(rank)
-        with writing(folder.path):
-            folder.path.mkdir(parents=True, exist_ok=True)
-        folder.write_scenario(toml, moves_with=handout.home.path)
-        folder.write_fingerprint(handout.fingerprint)
+        folder = start_node_folder(handout.home, rank, toml, handout.fingerprint)
         for name, text in files.items():
             save_text(folder.path / name, text)
         digest = write_model(folder.path / MODEL, experiment.task.weights_at(state))
         own = {"node": rank, "model_sha256": digest, "metrics": _finite(handout.own_metrics[rank])}
         folder.write_summary(handout.summary | own | {"files": [MODEL, *files]})
+
+
+def start_node_folder(run: RunFolder, rank: int, toml: str, fingerprint: dict[str, Any]) -> RunFolder:
+    folder = run.of_node(rank)
+    with writing(folder.path):
+        folder.path.mkdir(parents=True, exist_ok=True)
+    folder.write_scenario(toml, moves_with=run.path)
+    folder.write_fingerprint(fingerprint)
+    return folder
 
 
 def _finite(metrics: Mapping[str, float | None]) -> dict[str, float | None]:

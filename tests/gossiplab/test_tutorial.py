@@ -57,18 +57,19 @@ def test_the_apis_examples_run(saved, capsys):
     assert (job.returncode, job.stdout) == (0, (saved / "rumour.py").read_text().rpartition("# ")[2]), job.stderr
 
 
-def test_the_tutorial_on_own_data_predicts_with_the_model_that_it_scored(tmp_path, monkeypatch):
+def test_the_tutorial_on_own_data_predicts_with_the_model_that_it_scored(tmp_path, monkeypatch, without_workers):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for code in blocks("tutorials/own-model-and-data.md", "python"):
-        (tmp_path / code.split()[1]).write_text(code.replace("steps=400", "steps=20, eval_every=20"))
+        short = code.replace('"steps": 300', '"steps": 20, "eval_every": 20').replace("0.1, 0.3, 1.0", "0.3")
+        (tmp_path / code.split()[1]).write_text(short)
     try:
-        for line in blocks("tutorials/own-model-and-data.md", "sh"):
-            names = runpy.run_path(line.split()[1], run_name="__main__")
+        scripts = [line.split()[1] for line in blocks("tutorials/own-model-and-data.md", "sh")]
+        _, names, _ = (runpy.run_path(script, run_name="__main__") for script in scripts)
         loss = sys.modules["digits"].loss(names["model"], names["test"][:]).item()
     finally:
         for module in "digits", "train":
             sys.modules.pop(module, None)
-    assert loss == pytest.approx(summary_of(tmp_path / "results/gradient-tracking")["metrics"]["test_loss"])
+    assert loss == pytest.approx(summary_of(tmp_path / "results/first")["metrics"]["test_loss"])
     assert names["accuracy"] > 0.5
     assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")

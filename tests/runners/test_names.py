@@ -69,7 +69,7 @@ def test_silos_follow_the_topology_and_sites_follow_either(simulate, capsys):
 def test_a_search_puts_the_nodes_where_their_silos_are(simulate, monkeypatch, capsys):
     monkeypatch.setattr("runners.plotting.topology.draw_graph", lambda *_: None)
     settings = *SILOS[1:], "topology.nodes=3", "network.fabric=pairs.csv"
-    assert topology.main(["default", *sets(*settings), "--search", "--message-size=1kB", "--edges=found.csv"]) == 0
+    assert topology.main(["default", *sets(*settings), "--search", "--message-size=1kB", "--save-edges=found.csv"]) == 0
     capsys.readouterr()
     simulate("default", *settings, "topology.kind=file", "topology.path=found.csv")
     assert [row[:15] for row in nodes_in(capsys.readouterr())] == [

@@ -91,6 +91,10 @@ def test_a_sweep_aims_at_the_worst_node_and_times_each_node_anew(simulate, tmp_p
     replayed = gossiplab.Run(points.folder[points.replayed_from.notna()].item())
     in_full = simulate(replayed.path / "scenario.toml")
     assert (replayed.path / "nodes.csv").read_text() == (in_full / "nodes.csv").read_text()
+    linked, trained = (gossiplab.Run(each / "nodes/1") for each in (replayed.path, in_full))
+    np.testing.assert_equal(linked.weights, trained.weights)
+    for key in "node", "metrics", "time_s", "model_sha256":
+        assert linked.summary[key] == trained.summary[key]
 
 
 def test_with_a_dataset_for_each_node_each_is_scored_on_its_own(tmp_path):

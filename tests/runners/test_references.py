@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import average_precision_score
 
 import gossiplab
@@ -97,3 +98,20 @@ def test_cases_that_change_the_data_each_get_a_reference(tmp_path):
     assert pooled.case.tolist() == ["many", "few"]
     *_, first, second = gossiplab.figure(tmp_path, x="keep_positives", y="test_ap").axes[0].lines
     assert [first.get_ydata()[0], second.get_ydata()[0]] == pooled.test_ap.tolist()
+
+
+def one_site(rank, nodes):
+    return np.full((4, 1), rank, np.float32), np.ones((4, 1), np.float32)
+
+
+@pytest.mark.parametrize(
+    "by_node", [one_site, [torch.utils.data.TensorDataset(torch.ones(4, 1), torch.ones(4, 1))] * 3]
+)
+@pytest.mark.parametrize("key", ["path", "test_path"])
+def test_datasets_that_are_given_by_node_are_not_passed_off_as_pooled(key, by_node, tmp_path):
+    def loss(model, batch):
+        return (model(batch[0]) - batch[1]).square().mean()
+
+    settings = SETTINGS | {"model": torch.nn.Linear(1, 1), "loss": loss, "data": {"path": one_site(0, 1), key: by_node}}
+    with pytest.raises(gossiplab.InputError, match="given by node cannot be pooled"):
+        gossiplab.sweep(over={"seed": [0]}, references=["pooled"], out=tmp_path / "s", **settings)

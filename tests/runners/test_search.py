@@ -104,8 +104,8 @@ def test_a_placement_matches_the_best_order_of_the_sites(find, monkeypatch, kind
 
 def test_a_larger_search_repeats_keeps_its_degree_and_beats_the_built_in_graphs(find):
     settings = "network.preset=world", "topology.nodes=10", "network.latency_spread=0.5", "network.sites=[7,1,2,6,4]"
-    verdict, found, schedule = find("--search --degree 3 --edges a.csv", *settings)
-    find("--search --degree 3 --edges b.csv", *settings)
+    verdict, found, schedule = find("--search --degree 3 --save-edges a.csv", *settings)
+    find("--search --degree 3 --save-edges b.csv", *settings)
     assert "may be a faster" in verdict
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
     assert max(dict(found.topology.mixing(0).graph.degree).values()) == 3

@@ -154,3 +154,7 @@ def test_the_labels_of_a_ranking_stay_apart(command, drawn, nodes):
         boxes = [label.get_window_extent() for label in labels if label.get_text()]
         assert len(boxes) > 1
         assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
+
+
+def test_a_message_has_the_size_that_a_run_is_charged_for(command):
+    assert rows(command("--set full_size.parameters=1000000 --set full_size.bits=16"))["message"] == "2.00 MB"

@@ -10,7 +10,7 @@ import threading
 import warnings
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from netsim.errors import InputError
 
@@ -40,12 +40,18 @@ _LAUNCHERS = {
 }
 
 
-def launched_as() -> tuple[str | None, int, int]:
-    """The launcher's name, and the rank and size that it gave this process, without asking MPI."""
+class Launch(NamedTuple):
+    launcher: str | None
+    rank: int
+    size: int
+
+
+def launched_as() -> Launch:
+    """What the launcher has told this process, without asking MPI."""
     for launcher, (rank, size, *marks) in _LAUNCHERS.items():
         if all(os.environ.get(name, "").isdigit() for name in (rank, size)) and os.environ.keys() >= set(marks):
-            return launcher, int(os.environ[rank]), int(os.environ[size])
-    return None, 0, 1
+            return Launch(launcher, int(os.environ[rank]), int(os.environ[size]))
+    return Launch(None, 0, 1)
 
 
 def join() -> World:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from netsim.errors import InputError
 from netsim.payloads import Array
 from runners.common.formatting import format_spread
 from runners.common.metrics import Metric, Metrics
-from runners.common.user_code import load_reference, running_user_code
+from runners.common.user_code import load_reference, problem_with_class, running_user_code
 from runners.storage.results import RunFolder
 from runners.tasks.base import CONSENSUS_DISTANCE, GRADIENT_NORM, Evaluation, Prediction, TaskSettings
 from runners.tasks.datasets.torch_task import GivenTask, TorchTask
@@ -48,7 +47,7 @@ class DatasetTask(ModuleTask):
         loss=Metric("loss", "min"),
         **{f"{split}_loss": Metric(f"{word} loss", "min") for split, word in SPLIT_WORDS.items()},
     )
-    predicts_with: ClassVar = {"data"}
+    predicts_with: ClassVar = {"data", "algorithm.batch_size"}
     not_exported = (
         "your own code prepares and calls its module; load model.safetensors into that, and give it to torch.export"
     )
@@ -87,6 +86,9 @@ class DatasetTask(ModuleTask):
         self._flat.load(*self._flat.start, training=False)
         judged = [*self._judge(self._held_out), "train_loss"]
         return [*judged, *["gradient_norm"] * self.settings.gradient_norm, *self._of_nodes(judged)]
+
+    def can_pool(self) -> bool:
+        return not self._splits.is_by_node()
 
     def share(self, rank: int) -> DatasetShard:
         from runners.tasks.datasets.learner import DatasetShard
@@ -239,9 +241,9 @@ def _task_for(reference: str, found: Any) -> type[DatasetTask]:
         raise InputError(f"{reference} is no task; name a subclass of gossiplab.TorchTask")
     if missing := [name for name in ("train_set", "loss") if getattr(found, name, None) is getattr(TorchTask, name)]:
         raise InputError(f"{reference} lacks the method {' and '.join(missing)}")
-    if not inspect.getfullargspec(found.__init__).varkw:
-        raise InputError(f"{reference} defines __init__; declare options as typed fields, and load data in train_set")
-    if taken := [key for key in found.model_fields if key in vars(TorchTask) or key in TorchTask.__class_vars__]:
+    if problem := problem_with_class(found, TorchTask, {}, "and load data in train_set"):
+        raise InputError(f"{reference} {problem}")
+    if taken := [key for key in found.model_fields if key in vars(TorchTask)]:
         raise InputError(f"{reference} declares {taken[0]} as an option; rename it, or write it without a type")
     if not isinstance(found.metric_directions, dict) or {*found.metric_directions.values()} - {*get_args(Direction)}:
         raise InputError(f'{reference} must give metric_directions as a dict of "min" and "max"')

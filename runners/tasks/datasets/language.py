@@ -82,6 +82,7 @@ class Vocabulary(Saved):
     context: int
     characters: str | None
     """In the order of their ids. None where the data were ids already."""
+    encoding: str | None = None
 
 
 class Windows:
@@ -119,7 +120,7 @@ class Language(DatasetTask):
 
         vocabulary, notes = run.read_record(PREPROCESSING, Vocabulary), list[str]()
         context, shown = vocabulary.context, min(top or 1, vocabulary.size)
-        ids = _encode(data, read_tokens(data, None, notes), vocabulary)
+        ids = _encode(data, read_tokens(data, vocabulary.encoding, notes), vocabulary)
         if not 2 <= len(ids) <= MOST_PREDICTIONS / shown:
             raise InputError(f"{data} has {len(ids):,} tokens; give 2 to {MOST_PREDICTIONS // shown:,}")
         tokens = torch.from_numpy(ids.astype(np.int64))
@@ -200,15 +201,16 @@ class Language(DatasetTask):
         return Splits(shard, lambda _: parts)
 
     def _build_module(self) -> Any:
-        import torch
-
-        model, context, size = self.settings.model, self.options.context, self._vocabulary.size
-        if not isinstance(model, Transformer | UserModel):
-            raise InputError(f"model.name: {model.name} reads no tokens; choose transformer, or name your own")
-        return model.build((context,), size).to(torch.float32)
+        return _build(self.settings, self._vocabulary)
 
     def model_files(self) -> dict[str, str]:
         return {PREPROCESSING: seal(self._vocabulary.model_dump())}
+
+
+def _build(settings: TaskSettings, vocabulary: Vocabulary) -> Any:
+    if not isinstance(settings.model, Transformer | UserModel):
+        raise InputError(f"model.name: {settings.model.name} reads no tokens; choose transformer, or name your own")
+    return settings.model.build((vocabulary.context,), vocabulary.size).float()
 
 
 def _trained_model(run: RunFolder, settings: TaskSettings, vocabulary: Vocabulary) -> FlatModule:
@@ -217,11 +219,10 @@ def _trained_model(run: RunFolder, settings: TaskSettings, vocabulary: Vocabular
     from runners.tasks.modules.flat_module import FlatModule
     from runners.tasks.modules.weights import load_weights
 
-    context = vocabulary.context
     flat = FlatModule(
         settings.model,
-        lambda: settings.model.build((context,), vocabulary.size),
-        lambda module: module(torch.zeros(1, context, dtype=torch.int64)),
+        lambda: _build(settings, vocabulary),
+        lambda module: module(torch.zeros(1, vocabulary.context, dtype=torch.int64)),
         settings.seed,
         settings.device.open(),
     )
@@ -256,7 +257,7 @@ def _find_vocabulary(paths: list[Path], texts: list[str | np.ndarray], options: 
     if options.vocabulary is not None:
         raise InputError("data.vocabulary is for token ids, and a text has its own characters; remove the key")
     characters = "".join(sorted({character for text in texts for character in set(text)}))
-    return Vocabulary(size=len(characters), context=options.context, characters=characters)
+    return Vocabulary(size=len(characters), context=options.context, characters=characters, encoding=options.encoding)
 
 
 def _encode(path: Path, text: str | np.ndarray, vocabulary: Vocabulary) -> np.ndarray:

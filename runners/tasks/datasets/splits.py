@@ -27,6 +27,8 @@ class Splits(NamedTuple):
     held_out: Callable[[range], dict[str, list[Items]]]
     """The parts of "test" and "val", where there are any: those of some nodes, or the one that all have in common.
     Only a process that evaluates asks for them."""
+    is_by_node: Callable[[], bool] = lambda: False
+    """Whether the user gives each node its own training or test set."""
 
 
 def whole(name: str, data: Any) -> Items:
@@ -62,10 +64,13 @@ def split(task: TorchTask, seed: int, nodes: int) -> Splits:
     shards = None if own_set else _share_out(divide(0)["train"], task, nodes, random_stream(seed, "partition"))
 
     @cache
-    def test_sets() -> Callable[[range], list[Items]] | None:
+    def test_set() -> Any:
         with running_user_code("test_set"):
-            test = task.test_set()
-        if test is None:
+            return task.test_set()
+
+    @cache
+    def test_sets() -> Callable[[range], list[Items]] | None:
+        if (test := test_set()) is None:
             return None
         if task.test_share:
             raise InputError("data.test_share: there is a test set already; remove the key")
@@ -85,7 +90,10 @@ def split(task: TorchTask, seed: int, nodes: int) -> Splits:
                 raise InputError("the test set is empty; give it items, or leave it out")
         return {part: found for part, found in parts.items() if found}
 
-    return Splits(shards.__getitem__ if shards else lambda rank: divide(rank)["train"], held_out)
+    def is_by_node() -> bool:
+        return bool(own_set or _by_node("the test set", test_set(), nodes))
+
+    return Splits(shards.__getitem__ if shards else lambda rank: divide(rank)["train"], held_out, is_by_node)
 
 
 def _by_node(name: str, data: Any, nodes: int) -> Callable[[int], Items] | None:

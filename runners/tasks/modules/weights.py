@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netsim.errors import InputError
+from netsim.errors import InputError, first_few
 from runners.common.file_log import note_opened
 from runners.storage.results import read_weights
 
@@ -59,16 +59,16 @@ def load_weights(module: nn.Module, path: Path, new_head: bool) -> list[str]:
     head = [name for name in own if name.rpartition(".")[0] == last_layer]
     if misfits and not (new_head and set(misfits) <= set(head) and len(head) < len(own)):
         name = misfits[0]
-        found = f"has it with shape {tuple(saved[name].shape)}" if name in saved else f"has only {_first_few([*saved])}"
+        found = f"has it with shape {tuple(saved[name].shape)}" if name in saved else f"has only {first_few(saved)}"
         raise InputError(
             f"{path} does not fit the model, which needs {name} of shape {tuple(own[name].shape)}; the file {found}"
         )
     if unused := sorted(saved.keys() - own.keys()):
-        raise InputError(f"{path} does not fit the model, which has no place for {_first_few(unused)}")
+        raise InputError(f"{path} does not fit the model, which has no place for {first_few(unused)}")
     # A buffer may hold infinities on purpose, as a mask does.
     parameters = (name for name in saved if isinstance(own[name], nn.Parameter))
     if broken := [name for name in parameters if not saved[name].to(own[name].dtype).isfinite().all()]:
-        raise InputError(f"{path}: {_first_few(broken)} is not finite")
+        raise InputError(f"{path}: {first_few(broken)} is not finite")
     module.load_state_dict(saved | {name: own[name] for name in head if misfits}, strict=False)
     return [f"the last layer ({last_layer}) starts at random, as the saved one has another shape"] * bool(misfits)
 
@@ -94,7 +94,3 @@ def _as_array(tensor: Tensor) -> np.ndarray:
     """NumPy lacks bfloat16, and safetensors complex128."""
     dtype = {torch.bfloat16: torch.float32, torch.complex128: torch.complex64}.get(tensor.dtype, tensor.dtype)
     return tensor.detach().to("cpu", dtype, copy=True).numpy()
-
-
-def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:3]) + ", ..." * (len(names) > 3)

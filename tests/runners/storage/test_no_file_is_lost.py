@@ -87,7 +87,7 @@ def test_what_a_run_or_a_scenario_read_is_spared_although_the_command_does_not_o
     Path("p/cat").mkdir()
     Path("p/cat/1.png").touch()
     Path("mine.toml").write_text("[data]\npath = 'p'")
-    for output in ["-o", "p/cat/1.png"], ["--search", "--edges", "mine.toml"]:
+    for output in ["-o", "p/cat/1.png"], ["--search", "--save-edges", "mine.toml"]:
         assert_refused(topology, ["mine.toml", "--message-size=1MB", *output], capsys)
 
 

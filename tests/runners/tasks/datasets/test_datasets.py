@@ -345,3 +345,16 @@ class Broken(TensorDataset):
 def test_a_mistake_gets_one_clear_message(settings, message, tmp_path):
     with pytest.raises(gossiplab.InputError, match=message):
         train(tmp_path, **settings)
+
+
+def test_items_that_cannot_be_stacked_are_predicted_one_by_one_as_they_were_trained(tmp_path):
+    class Mean(nn.Linear):
+        def forward(self, rows):
+            return super().forward(rows).mean(1)
+
+    items, module = [(X[: 1 + place % 3], Y[place]) for place in range(8)], Mean(3, 1)
+    run = train(tmp_path, items, model=module, algorithm={"batch_size": 1})
+    module.load_state_dict({name: torch.from_numpy(each) for name, each in run.weights.items()})
+    assert run.predict(items)["output"].tolist() == pytest.approx([module(x[None]).item() for x, _ in items])
+    with pytest.raises(gossiplab.InputError, match="device: 'gpu' is unknown"):
+        run.predict(items, device="gpu")

@@ -77,3 +77,21 @@ def test_the_bundled_scenario_beats_counting_characters_and_not_the_entropy_of_i
     settings = {"topology": {"nodes": 1}, "data": {"test_share": 0.005}, "steps": 100, "eval_every": 100}
     loss = gossiplab.run("language", out=tmp_path, **settings).summary["metrics"]["test_loss"]
     assert entropy < loss < -(shares * np.log(shares)).sum()
+
+
+def test_predicting_reads_a_text_in_the_encoding_of_the_training_text(tmp_path):
+    text = "ala ma kota, a \N{LATIN SMALL LETTER L WITH STROKE}an i las. " * 20
+    (tmp_path / "t.txt").write_bytes(text.encode("cp1250"))
+    run = train(tmp_path / "r", path=tmp_path / "t.txt", encoding="cp1250")
+    assert "".join(run.predict(tmp_path / "t.txt")["token"]) == text[1:]
+
+
+def test_a_model_that_is_built_in_bfloat16_predicts_as_it_was_trained(tmp_path):
+    def bigram(outputs):
+        return torch.nn.Embedding(outputs, outputs, dtype=torch.bfloat16)
+
+    (tmp_path / "t.txt").write_text(TEXT, encoding="utf-8")
+    settings = {"data": {"path": tmp_path / "t.txt"}, "topology": {"nodes": 2}, "steps": 1, "out": tmp_path / "r"}
+    run = gossiplab.run(task="language", model=bigram, **settings)
+    expected = -torch.from_numpy(run.weights["weight"]).log_softmax(1)[IDS[:-1], IDS[1:]]
+    np.testing.assert_allclose(run.predict(tmp_path / "t.txt")["loss"], expected, rtol=1e-5)
