@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netsim.errors import InputError
-from netsim.hardware.network_model import PRESETS
+from netsim.errors import InputError, suggest
+from netsim.hardware.network_model import FABRIC_NAMES, PRESETS
 from netsim.limits import MAX_SEARCHED_NODES
 from netsim.topologies import TOPOLOGIES
 from netsim.topologies.drawn import USUAL_DEGREE
@@ -186,6 +186,8 @@ def _as_overrides(args: argparse.Namespace) -> Iterator[str]:
     if args.network in PRESETS:
         yield from ("network=", f"network.preset={args.network}")
     elif args.network:
+        if args.network.isidentifier() and args.network not in FABRIC_NAMES and not Path(args.network).exists():
+            raise InputError(f"--network {args.network}: unknown; {suggest(args.network, [*PRESETS, *FABRIC_NAMES])}")
         yield f"network.fabric={_quoted(args.network)}"
 
 

@@ -16,6 +16,7 @@ from runners.plotting.style import (
     MARKERS,
     colour_of,
     frame,
+    keep_in_view,
     legend_entry,
     looks,
     use_log_scale,
@@ -32,13 +33,13 @@ HOLLOW: dict[str, Any] = {"linestyle": "", "markerfacecolor": "white"}
 
 
 def draw_ranking(study: Study, number: str, keys: list[str]) -> Figure:
-    """Each setting on a line of its own, the best on top unless the user has an order."""
+    """Each setting on a line of its own, the best on top, after those that the user puts first."""
     sign = -1 if study.definitions[number].direction == "max" else 1
     groups = study.groups(keys)
-    if not study.appearance.order:
-        groups.sort(key=lambda group: np.nan_to_num(sign * study.spread(group, number)[0], nan=np.inf))
-        # The mean of the seeds that happen to have a result flatters a setting, so tuning's order holds here too.
-        groups.sort(key=lambda group: np.isnan(group.competing_values(number)).mean())
+    groups.sort(key=lambda group: np.nan_to_num(sign * study.spread(group, number)[0], nan=np.inf))
+    # The mean of the seeds that happen to have a result flatters a setting, so tuning's order holds here too.
+    groups.sort(key=lambda group: np.isnan(group.competing_values(number)).mean())
+    groups.sort(key=lambda group: [study.place(*each) for each in group.labels.items()])
     names = [wrapped(legend_entry(group.name(keys), chosen_values([group])), NAME_CHARACTERS) for group in groups]
     heights = LINE_INCHES * np.array([1.2 + 0.8 * name.count("\n") for name in names])
     places = np.cumsum(heights) - heights / 2
@@ -165,6 +166,9 @@ def draw_against_setting(study: Study, x: str, number: str, keys: list[str]) -> 
         if others and lowest == 0 < others[0] < others[-1] / WIDEST_LINEAR:
             panel.set_xscale("symlog", linthresh=others[0])
         _scale(panel, "y", [study.spread(group, number)[0] for group in study.groups(keys)])
+        if number in study.metrics and any(run.outcome.worsened for run in study.runs):
+            sound = [run.outcome.compared.get(number) for run in study.runs if not run.outcome.blew_up]
+            keep_in_view(panel, np.array(sound, dtype=float) / study.divisor_of(number))
         ticks = [label for label in study.in_order(x) if label != NOT_SET]
         room = max(2, 44 // (2 + max(map(len, ticks))))
         ticks = ticks[:: -(-len(ticks) // room)]

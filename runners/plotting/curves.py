@@ -15,6 +15,7 @@ from runners.plotting.style import (
     Frame,
     frame,
     from_first_nonzero,
+    keep_in_view,
     legend_entry,
     looks,
     use_log_scale,
@@ -75,10 +76,10 @@ def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str,
     for run in group.runs:
         if {cost, metric} <= (table := run.outcome.table).keys():
             values = table[metric]
-            if study.definitions[metric].vanishes:
+            if vanishes := study.definitions[metric].vanishes:
                 values = from_first_nonzero(values)
-            curve = table[cost] / study.divisor_of(cost), _smoothed(values, study.appearance.smooth)
-            (whole if run.outcome.status == "finished" else cut).append(curve)
+            curve = table[cost] / study.divisor_of(cost), _smoothed(values, study.appearance.smooth, vanishes)
+            (whole if run.outcome.summary["status"] == "finished" else cut).append(curve)
     # A diverged run would drag the mean about, so it is drawn on its own, ending in a cross.
     for x, y in cut:
         panel.plot(x, y, **look, marker="x", markevery=[-1], linewidth=0.7)
@@ -96,7 +97,7 @@ def _draw_group(panel: Axes, study: Study, group: Group, cost: str, metric: str,
     return [x[-1] for x, _ in whole]
 
 
-def _smoothed(values: np.ndarray, reach: int) -> np.ndarray:
+def _smoothed(values: np.ndarray, reach: int, logarithmic: bool) -> np.ndarray:
     """The window narrows towards the ends, so that the curve is not shifted, and starts and ends where it did."""
     if not reach:
         return values
@@ -104,7 +105,9 @@ def _smoothed(values: np.ndarray, reach: int) -> np.ndarray:
     known = np.flatnonzero(~np.isnan(values))
     for place, row in enumerate(known):
         each = min(reach, place, len(known) - 1 - place)
-        smoothed[row] = values[known[place - each : place + each + 1]].mean()
+        window = values[known[place - each : place + each + 1]]
+        # The plain mean of values that fall geometrically is near their largest, and would move the curve.
+        smoothed[row] = np.exp(np.log(window).mean()) if each and logarithmic and window.min() > 0 else window.mean()
     return smoothed
 
 
@@ -124,6 +127,9 @@ def _scale_curves(drawn: Frame, study: Study, metric: str) -> None:
         top = max([curve.max() for curve in curves] + [target] * (target is not None))
         if (span := top - min(later)) > 0:
             first.set_ylim(min(later) - 0.1 * span, top + 0.15 * span)
+    sound = [run.outcome.table.get(metric, np.empty(0)) for run in study.runs if not run.outcome.blew_up]
+    if 0 < len(sound) < len(study.runs) and study.definitions[metric].direction == "min":
+        keep_in_view(first, np.concatenate([*sound, [target] * (target is not None)]))
     if target is not None:
         for panel in drawn.axes:
             drawn.legend["target"] = panel.axhline(target, color="0.6", linewidth=0.7, zorder=1)

@@ -46,7 +46,7 @@ STYLE = {
     "text.parse_math": False,
 }
 COLUMN_INCHES, PAGE_INCHES, PANEL_HEIGHT_INCHES, LINE_INCHES = 3.4, 7.0, 2.3, 0.15
-LOWEST_PANEL_INCHES = 0.9
+LOWEST_PANEL_INCHES, RANKING_SQUEEZE = 0.9, 0.85
 CHARACTERS_AN_INCH, HANDLE_CHARACTERS = 15, 6
 NAME_END = 14
 NOTE_SHARE = 0.06
@@ -137,10 +137,21 @@ def use_log_scale_for(panel: Axes, values: np.ndarray) -> None:
         use_log_scale(panel, "y")
 
 
+def keep_in_view(panel: Axes, values: np.ndarray) -> None:
+    """Limits the y axis to these values, so that lines which blow up leave the figure instead of flattening it."""
+    transform = panel.yaxis.get_transform()
+    places = transform.transform(values)
+    if len(places := places[np.isfinite(places)]) and (margin := 0.1 * np.ptp(places)):
+        panel.set_ylim(*transform.inverted().transform([places.min() - margin, places.max() + margin]))
+        if panel.get_yscale() == "log":
+            use_log_scale(panel, "y")
+
+
 class PaperFigure(Figure):
     """Keeps its style in a user's hands, as matplotlib makes ticks and embeds fonts only when it saves."""
 
     def savefig(self, *args: Any, **options: Any) -> None:
+        _write_powers(self)
         with matplotlib.rc_context(PAPER_STYLE):  # type: ignore[arg-type]
             super().savefig(*args, **options)
 
@@ -173,11 +184,19 @@ def frame(
         _write_powers(figure)
         characters = int(width * CHARACTERS_AN_INCH)
         text_inches = LINE_INCHES * (_add_title(figure, title, study, characters) + _add_legend(drawn, characters))
-        if appearance.size and appearance.size[1] < (least := text_inches + LOWEST_PANEL_INCHES):
+        # A ranking needs a line for each name.
+        least = text_inches + (RANKING_SQUEEZE * height if named_axes == "y" else LOWEST_PANEL_INCHES)
+        if appearance.size and appearance.size[1] < least:
             raise InputError(
                 f"size: at this width, the title, the legend and the axes need {least:.2f} inches of height"
             )
         figure.set_size_inches(appearance.size or (width, height + text_inches))
+        # Without the x axis's ticks and label.
+        panel_inches = figure.get_figheight() - text_inches - 2 * LINE_INCHES
+        for panel in drawn.axes:
+            for axis, inches in (panel.xaxis, width / panels), (panel.yaxis, panel_inches):
+                lines = axis.get_label_text().split("\n")
+                axis.set_label_text("\n".join(wrapped(line, int(inches * CHARACTERS_AN_INCH)) for line in lines))
 
 
 def _set_axis(panel: Axes, which: str, appearance: Appearance) -> None:
@@ -247,14 +266,15 @@ def looks(groups: list[Group], keys: list[str]) -> list[dict[str, Any]]:
     if max(colours) >= len(COLOURS) or max(dashes) >= len(DASHES):
         colours = list(range(len(groups)))
         dashes = [index // len(COLOURS) for index in colours]
-    return [
-        {
-            "color": colour_of(group, COLOURS[colour % len(COLOURS)]),
-            "linestyle": DASHES[dash % len(DASHES)],
-            "marker": MARKERS[index % len(MARKERS)],
-        }
-        for index, (group, colour, dash) in enumerate(zip(groups, colours, dashes, strict=True))
-    ]
+    found: list[dict[str, Any]] = []
+    for index, (group, colour, dash) in enumerate(zip(groups, colours, dashes, strict=True)):
+        own = colour_of(group, COLOURS[colour % len(COLOURS)])
+        # A user may give several settings one colour.
+        taken = [look["linestyle"] for look in found if look["color"] == own]
+        usual = DASHES[dash % len(DASHES)]
+        linestyle = next((each for each in (usual, *DASHES) if each not in taken), usual)
+        found.append({"color": own, "linestyle": linestyle, "marker": MARKERS[index % len(MARKERS)]})
+    return found
 
 
 def colour_of(group: Group, default: str) -> Any:

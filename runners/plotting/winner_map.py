@@ -1,5 +1,6 @@
 """A map over two keys, on which each cell has the colour of the setting that wins there."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from runners.plotting.style import (
 )
 from runners.studies.study import Group, Study, chosen_values, describe
 
-NOBODY, UNDECIDED = "none reached the target", "some runs failed or are missing"
+UNDECIDED, TIE = "some runs failed or are missing", "a tie"
 HATCHES = ["", "///", "...", "xxx"]
 MOST_LABELLED_COLUMNS = 6
 TICK_CHARACTERS = 20
@@ -30,6 +31,7 @@ def draw_winner_map(study: Study, x: str, y: str, keys: list[str]) -> Figure:
     metric, goal = study.definitions[number], f"reach {study.goal}" if study.target else "finish its steps"
     is_metric, best = number in study.metrics, max if metric.direction == "max" else min
     title = f"The best {metric.label}" if is_metric else f"First to {goal}, and its time"
+    nobody = "none reached the target" if study.target else "none has a result"
     columns, rows = study.in_order(x), study.in_order(y)
     values: dict[tuple[str, str], dict[str, float]] = {(column, row): {} for column in columns for row in rows}
     undecided = {
@@ -44,14 +46,20 @@ def draw_winner_map(study: Study, x: str, y: str, keys: list[str]) -> Figure:
 
     groups = study.groups(keys)
     for group in groups:
-        # A setting that fell short with any seed has a mean of NaN, and cannot win.
-        if not np.isnan(mean := group.values(number).mean()):
+        # A setting that fell short or was unpaid with any seed has a mean of NaN, and cannot win.
+        if not np.isnan(mean := group.competing_values(number).mean()):
             values[group.labels[x], group.labels[y]][name_of(group)] = mean
-    winners = {cell: best(field, key=field.__getitem__, default=NOBODY) for cell, field in values.items()} | undecided
-    names = [name for name in dict.fromkeys(winners.values()) if name not in (NOBODY, UNDECIDED)]
+
+    def winner_of(field: dict[str, float]) -> str:
+        first, *equals = [name for name, mean in field.items() if math.isclose(mean, best(field.values()))] or [nobody]
+        return TIE if equals else first
+
+    winners = {cell: winner_of(field) for cell, field in values.items()} | undecided
+    names = [name for name in dict.fromkeys(winners.values()) if name not in (nobody, UNDECIDED, TIE)]
     colours = {name_of(group): partial(colour_of, group) for group in groups}
     fills: dict[str, dict[str, Any]] = {
-        NOBODY: {"facecolor": "0.92"},
+        nobody: {"facecolor": "0.92"},
+        TIE: {"facecolor": "0.6"},
         UNDECIDED: {"facecolor": "0.75", "hatch": "\\\\\\"},
     } | {
         name: {

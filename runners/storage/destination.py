@@ -5,13 +5,22 @@ import itertools
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from netsim.errors import InputError
 from runners.common.file_log import refuse_input, release
-from runners.storage.results import CHECKPOINTS, EXTENSION, METRICS, RUN_FILES, SCENARIO, SCENARIO_HEADING, RunFolder
+from runners.storage.results import (
+    CHECKPOINTS,
+    EXTENSION,
+    INPUTS,
+    METRICS,
+    RUN_FILES,
+    SCENARIO,
+    SCENARIO_HEADING,
+    RunFolder,
+)
 from runners.storage.saving import writing
 
 LOCK, RESULTS = ".lock", Path("results")
@@ -50,6 +59,8 @@ class Destination(ExitStack):
         if path is None and self._overwrite:
             raise InputError("--overwrite goes with --out; without it each run gets a new folder anyway")
         if path is None or not path.exists():
+            if self._resume and not self.notes:
+                self.notes.append(f"starting from the beginning, as {path or RESULTS} holds no run to resume")
             return None
         if not path.is_dir():
             raise InputError(f"--out {path} is a file; name a folder")
@@ -63,8 +74,8 @@ class Destination(ExitStack):
     def has_checkpoint(self) -> bool:
         return self.path is not None and any((self.path / CHECKPOINTS).glob("step-*"))
 
-    def claim(self, as_written: bool) -> RunFolder:
-        """`as_written` says that no setting of the scenario is overridden."""
+    def claim(self, as_written: bool, further_files: Iterable[str] = ()) -> RunFolder:
+        """`as_written` says that no setting of the scenario is overridden. Few runs write the `further_files`."""
         if self.path is None:
             self.path = new_folder(self._default_name)
         if not self._held:
@@ -80,6 +91,9 @@ class Destination(ExitStack):
                 release(self.path / EXTENSION / SCENARIO)
             elif as_written and own.read_bytes().startswith(SCENARIO_HEADING.encode()):
                 keeping = [SCENARIO]
+        is_new = not (self._overwrite or (self.path / INPUTS).exists())
+        if is_new and (found := next((name for name in further_files if (self.path / name).exists()), None)):
+            raise InputError(f"--out {self.path} already holds {found}; move it, or choose another folder")
         if self._overwrite:
             folder.clear(keeping)
         for path in folder.files() if self._resume else ():

@@ -8,7 +8,7 @@ from typing import Any
 from netsim.errors import InputError
 from runners.common.file_log import protect, refuse_input
 from runners.storage.records import READ
-from runners.storage.results import INPUTS, SCENARIO, RunFolder
+from runners.storage.results import INPUTS, NODE_FOLDERS, SCENARIO, RunFolder
 
 
 def check_output(output: Path, run: RunFolder, example: str) -> None:
@@ -16,6 +16,8 @@ def check_output(output: Path, run: RunFolder, example: str) -> None:
     if output.is_dir():
         raise InputError(f"-o {output} is a folder; name a file, such as {output / example}")
     protect(run.files())
+    if (above := run.path.resolve().parent).name == NODE_FOLDERS:
+        protect(RunFolder(above.parent).files())
     refuse_input(output)
     spare_runs(output, [run])
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from netsim.backends.timeline import ACTIVITIES
 from netsim.options import Options
 from runners.common.metrics import BUSIEST, LONE, MEAN_NODE, Metric, Metrics
 from runners.storage.records import Record, decoding, parse
@@ -92,7 +93,7 @@ class Index(Record):
 @dataclass(frozen=True)
 class RunOutcome:
     status: str
-    """finished, diverged, failed, or not run."""
+    """finished, diverged, failed, or not run. Like `worsened` and `unpaid`, it is as of the end of the budget."""
     details: dict[str, Any]
     numbers: dict[str, float | None] = field(default_factory=dict)
     summary: dict[str, Any] = field(default_factory=dict)
@@ -110,9 +111,10 @@ class RunOutcome:
 
     @property
     def compared(self) -> dict[str, float | None]:
-        """The numbers by which it is compared with others. Messages are counted only for the whole run."""
+        """The numbers by which it is compared with others. Messages and shares of time are of the whole run only."""
         is_cut = bool(self.at_budget) and self.at_budget["steps"] != self.numbers["steps"]
-        return self.numbers | self.at_budget | ({"messages_sent": None} if is_cut else {})
+        of_whole = ["messages_sent", *(f"share_{activity}" for activity in ACTIVITIES)]
+        return self.numbers | self.at_budget | dict.fromkeys(of_whole if is_cut else ())
 
     @property
     def compared_curves(self) -> dict[str, np.ndarray]:
@@ -125,10 +127,15 @@ class RunOutcome:
         """By a script's own decision, which no setting tells of."""
         return self.summary.get("ended_by") == BY_CALLBACK
 
+    @property
+    def blew_up(self) -> bool:
+        """At any time, even after the budget."""
+        return self.worsened or self.summary.get("status") == "diverged"
+
     def competes_in(self, number: str) -> bool:
         """An unpaid run does so only with what its nodes have themselves."""
         is_own = number in self.metrics and not self.task.is_of_mean(number)
-        return self.status == "finished" and (not self.unpaid or is_own or number in (*TO_TARGET, *self.at_budget))
+        return self.status == "finished" and (not self.unpaid or is_own or number in TO_TARGET)
 
     def read_scenario(self) -> dict[str, Any]:
         """Empty if it has not begun."""
@@ -191,26 +198,23 @@ def outcome_of(
         details["charged_parameters"] = summary["full_size"]["parameters"]
     budget = budget or summary.get("budget", {})
     within, paid = _rows_within(table, budget), is_paid_for(table, not summary.get("unpaid"))
-    if not paid[-1]:
+    last = np.flatnonzero(within)[-1:]
+    if unpaid := not paid[last].all():
         details["unpaid"] = "true"
-
-    def rows_for(metric: str) -> np.ndarray:
-        return within & paid if task.is_of_mean(metric) else within
-
     if target is not None:
         values = table.get(target.metric, np.full(len(within), np.nan))
-        met = np.flatnonzero(metrics[target.metric].meets(values, target.value) & rows_for(target.metric))
+        counted = within & paid if task.is_of_mean(target.metric) else within
+        met = np.flatnonzero(metrics[target.metric].meets(values, target.value) & counted)
         numbers |= {name: _first(table, cost, met) for name, cost in TO_TARGET.items() if cost in table and len(met)}
         details["reached_target"] = "true" if len(met) else "false"
-    at_budget = {
-        "steps" if name == "step" else name: _first(table, name, np.flatnonzero(rows_for(name))[::-1])
-        for name in (table if budget else ())
-    }
+    at_budget = {"steps" if name == "step" else name: _first(table, name, last) for name in (table if budget else ())}
     details |= {f"{name}_at_budget": value for name, value in at_budget.items()}
+    # What becomes of a run after it has spent the budget does not count against it.
+    status = summary["status"] if within[-1] else "finished"
     # From the curve, since the first release's summaries do not say.
-    headline, status = next(iter(summary["metrics"])), summary["status"]
-    worsened = status == "finished" and metrics.worsened(headline, table) is not None
-    marks = worsened, not paid[-1], budget, at_budget
+    headline, curves = next(iter(summary["metrics"])), {name: values[within] for name, values in table.items()}
+    worsened = status == "finished" and bool(within.any()) and metrics.worsened(headline, curves) is not None
+    marks = worsened, unpaid, budget, at_budget
     return RunOutcome(status, details, numbers, summary, table, metrics, task, *marks, folder=folder)
 
 

@@ -55,8 +55,8 @@ def select(query: Query) -> Selection:
         wanted.setdefault(study.key(name, "--where"), []).append(label)
     by = [study.key(name, "--by") for name in by]
     along = [study.key(name, option) for option, name in on_axes if _is_tuned(study, name)]
-    study = study.shown_as(query.appearance)
     study = study if query.all_candidates else keep_chosen(study, compared=[*wanted, *by, *along])
+    study = study.shown_as(query.appearance)
     for key, labels in ({key: [each for each in study.axes[key] if each != NOT_SET] for key in along} | wanted).items():
         study = study.where(key, labels)
     named = {*query.xs, *ys, *query.budget.limits} & {"busiest", BUSIEST, f"{BUSIEST}_to_target"}

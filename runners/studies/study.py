@@ -106,6 +106,8 @@ class Study:
     appearance: Appearance = field(default_factory=Appearance)
     references: Sequence[LabelledRun] = ()
     """Once they have been set apart from the runs."""
+    untried: int = 0
+    """The runs that tuning had to choose without, as they failed or have not been made."""
 
     @property
     def factors(self) -> list[str]:
@@ -127,7 +129,10 @@ class Study:
         notes = full_size_notes(self.summaries)
         if self.tuning is not None and self.tuned_keys:
             names = ", ".join(key.rpartition(".")[2] for key in self.tuned_keys)
-            notes.append(f"Tuned on {self.definitions[self.tuning.metric].label}: {names}.")
+            when = " within the budget" * bool(self.budget_note)
+            notes.append(f"Tuned on {self.definitions[self.tuning.metric].label}{when}: {names}.")
+        if self.untried:
+            notes.append(f"The tuning is incomplete: it lacks {self.untried:,} run{'s' * (self.untried > 1)}.")
         return notes
 
     @property
@@ -143,7 +148,9 @@ class Study:
         within = " and ".join(words) if len(limits) == 1 else "each run's own budget, if it has one"
         note = f"At the last evaluation within {within}."
         short = sum(all((each.numbers.get(cost) or 0) < each.budget[cost] for cost in each.budget) for each in outcomes)
-        return note + f" {short} of {len(outcomes)} runs ended before using it up." * bool(short)
+        untrained = sum(each.at_budget["steps"] == 0 for each in outcomes)
+        counts = {"ended before using it up": short, "have no evaluation within it but that of step 0": untrained}
+        return note + "".join(f" {count} of {len(outcomes)} runs {what}." for what, count in counts.items() if count)
 
     @property
     def summaries(self) -> list[dict[str, Any]]:

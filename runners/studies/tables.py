@@ -30,6 +30,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "*": "{*}", "\n": " ", PLUS_MINUS: r"$\pm$"}
     | {"\N{LESS-THAN OR EQUAL TO}": r"$\le$", "\N{GREATER-THAN OR EQUAL TO}": r"$\ge$"}
+    | {"\N{GREEK SMALL LETTER LAMDA}": r"$\lambda$"}
 )
 _MARKDOWN = str.maketrans({character: "\\" + character for character in "\\`*_[]<>|$&~"} | {"\n": " "})
 
@@ -67,7 +68,9 @@ def results_table(study: Study, asked: Sequence[str] = (), by: Sequence[str] = (
     groups = sorted(study.groups(by), key=places)
     graphs_differ = len({summary[GAP] for summary in study.with_references_apart().summaries}) > 1
     budgets = [cost for run in study.runs for cost in run.outcome.budget]
-    were_cut = bool(budgets) or any(run.outcome.ended_early for run in study.runs)
+    # Without a target, the costs of a run that [stop] ended would look like those of one that it never did.
+    stopped = study.target is None and any(summary.get("ended_by") for summary in study.summaries)
+    were_cut = bool(budgets) or stopped or any(run.outcome.ended_early for run in study.runs)
     costs = [*["steps"] * were_cut, *(COSTS_TO_TARGET if study.target else ("time_s", "bytes_sent")), *budgets]
     numbers = list(dict.fromkeys([*["spectral_gap"] * graphs_differ, *(asked or study.headlines), *costs]))
     keys = [*compared, *study.tuned_keys]
@@ -135,7 +138,8 @@ def _best_row(study: Study, contest: dict[int, Group], number: str) -> int | Non
         return None
     first, second, *_ = sorted(scores, key=lambda row: np.mean(list(scores[row].values())))
     is_whole = len(scores[first]) == len(contest[first].runs)
-    return first if is_whole and can_tell_apart(scores[first], scores[second]) else None
+    is_visible = _cell(study, contest[first], number) != _cell(study, contest[second], number)
+    return first if is_whole and is_visible and can_tell_apart(scores[first], scores[second]) else None
 
 
 def _cell(study: Study, group: Group, number: str) -> str:

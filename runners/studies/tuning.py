@@ -52,16 +52,21 @@ def keep_chosen(study: Study, compared: Collection[str] = ()) -> Study:
     """Only the best candidate of each setting. Tuned keys that are `compared` count as swept ones."""
     if study.tuning is None or not (keys := [key for key in study.tuning.keys if key not in compared]):
         return study
-    runs, troubles = [], defaultdict(list)
+    runs, troubles, untried = [], defaultdict(list), 0
     for candidates in rank_candidates(study.runs, study.tuning.metric, keys):
         best, metric = candidates[0], study.tuning.metric
         found = [] if best.scores else [f"no run has a {metric} to choose by"]
+        missing = sum(not run.outcome.summary for each in candidates for run in each.runs)
+        found += ["some runs failed or are missing, so the choice may change; finish them with --resume"] * bool(
+            missing
+        )
+        untried += missing
         if not best.scores and metric in TO_TARGET and study.target:
             # Or a rival that misses the target would be shown at whichever value its list begins with.
             metric, all_runs = study.target.metric, [run for each in candidates for run in each.runs]
             best = rank_candidates(all_runs, metric, keys)[0][0]
             found[0] += f", so the candidate with the best {metric} is shown" * bool(best.scores)
-        elif best.scores:
+        elif best.scores and not missing:
             equals = [each.values for each in candidates if each.rank == best.rank]
             found += [_edge(study, key, best.values[key]) for key in keys if len({each[key] for each in equals}) == 1]
         if sum(any(run.outcome.summary.get("ended_by") == metric for run in each.runs) for each in candidates) > 1:
@@ -78,7 +83,7 @@ def keep_chosen(study: Study, compared: Collection[str] = ()) -> Study:
             troubles[trouble].append(describe({key: setting[key] for key in setting if key in study.factors}))
     warnings = [trouble + _for_settings(names) for trouble, names in troubles.items()]
     axes = {key: labels for key, labels in study.axes.items() if key not in keys}
-    return replace(study, axes=axes, runs=runs, warnings=warnings)
+    return replace(study, axes=axes, runs=runs, warnings=warnings, untried=untried)
 
 
 def _edge(study: Study, key: str, label: str) -> str:

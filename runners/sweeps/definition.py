@@ -109,6 +109,7 @@ def load_sweep(path: Path, typed: Sequence[Override | str]) -> Sweep:
             raise InputError(f"{error} (it is in [tune], and no setting has it)")
         axes[key].append(NOT_SET)
     listed = list(points.values())
+    target = target or _target_of_stop(listed)
     if wanted := references.check_references(path, document.get(references.KEY, [])):
         kept = references.keys_that_matter(
             {key: [flatten(_settings_of(key, each)) for each in lists[key]] for key in tables["sweep"]}, tuned
@@ -268,6 +269,12 @@ def _check_target(path: Path, table: object) -> Target | None:
     if not isinstance(table, dict) or not {"metric", "value"} <= table.keys():
         raise InputError(f'{path}: [target]: needs a metric and a value, such as metric = "test_ap" and value = 0.95')
     return _validate(path, "target", Target, table)
+
+
+def _target_of_stop(points: list[Point]) -> Target | None:
+    """The value at which [stop] ends every run, if there is one."""
+    (metric, value), *others = {(point.scenario.stop.metric, point.scenario.stop.value) for point in points}
+    return None if others or metric is None or value is None else Target(metric=metric, value=value)
 
 
 def _check_tuning(

@@ -112,11 +112,12 @@ class SweepFolder:
         return False
 
     def _follow_renamed_points(self) -> None:
-        """A folder is named after the swept values, and so gets another name when a swept file moves."""
+        """A folder is named after the swept values, and so gets another name when a file moves or a key is added."""
         with suppress(DamagedError):
-            names = {frozenset(run.labels.items()): run.folder for run in Index.read(self.path).runs}
+            before = Index.read(self.path)
+            names = {tuple(map(run.labels.get, before.axes)): run.folder for run in before.runs}
             for point in self._sweep.points:
-                name, path = names.get(frozenset(point.labels.items())), self.path_of(point)
+                name, path = names.get(tuple(map(point.labels.get, before.axes))), self.path_of(point)
                 if name is not None and not path.exists() and self._holds(self.path / name, point):
                     with writing(path):
                         (self.path / name).rename(path)

@@ -1,7 +1,6 @@
 """Worker processes that outlive each other's crashes."""
 
 import os
-import signal
 import threading
 import time
 from collections import deque
@@ -14,10 +13,12 @@ import cloudpickle
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from netsim.errors import InputError
+from runners.common.signals import leave_ctrl_c_to_parent
 from runners.common.user_code import HANDED_IN, short_name
 
 # Each worker has one core, so libraries should not start a thread for every core.
 THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+LAUNCHER_VARIABLES = "PMI_", "PMIX_", "OMPI_"
 CRASH = "its process was killed or crashed; it may have run out of memory, so try fewer --jobs"
 
 
@@ -96,8 +97,10 @@ def _new_pool(objects: dict[str, bytes]) -> ProcessPoolExecutor:
 
 
 def _serve(parent: int, objects: dict[str, bytes]) -> None:
-    # Ctrl-C reaches the whole process group. The parent answers it, by ending its workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    leave_ctrl_c_to_parent()
+    # Or user's code that imports mpi4py would try to join the job as its parent's rank.
+    for name in [name for name in os.environ if name.startswith(LAUNCHER_VARIABLES)]:
+        del os.environ[name]
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     HANDED_IN.update({name: cloudpickle.loads(pickled) for name, pickled in objects.items()})
 

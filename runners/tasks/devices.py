@@ -51,13 +51,16 @@ class _Settings(NamedTuple):
 
 @contextmanager
 def keeping_torch_settings() -> Iterator[None]:
-    """Gives a program that uses torch itself its settings back."""
-    before = _Settings.read() if "torch" in sys.modules else None
-    try:
+    """Gives a program that uses torch itself its settings back. Meanwhile autograd is on, even under its no_grad()."""
+    if (torch := sys.modules.get("torch")) is None:
         yield
+        return
+    before = _Settings.read()
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
     finally:
-        if before is not None:
-            before.apply()
+        before.apply()
 
 
 def gpu_count() -> int:

@@ -80,7 +80,7 @@ def _run(
         # Imported only now, so that bad input is answered at once.
         from runners.training.experiment import Experiment
         from runners.training.loop import train
-        from runners.training.node_results import save_node_models
+        from runners.training.node_results import files_of_nodes, save_node_models
         from runners.training.recorder import Recorder, spans_to_keep
 
         resumes = planned_steps is not None
@@ -120,7 +120,8 @@ def _run(
     recorder = None
     with runtime.agreeing():
         if runtime.leads:
-            folder = destination.claim(as_written=not request.overrides)
+            of_nodes = files_of_nodes(scenario.topology.nodes) if scenario.evaluate_nodes else []
+            folder = destination.claim(not request.overrides, of_nodes)
             recorder = Recorder(experiment, runtime, folder, fingerprints, checkpoint, reporter)
     advising = nullcontext if recorder is None else recorder.advising
     with runtime.aborting(), advising():

@@ -17,15 +17,12 @@ import numpy as np
 
 from netsim.backends import CHECKPOINT, EVALUATION, Backend, Halt, Observation, Review
 from netsim.backends.endpoint import Endpoint, InFlight
-from runners.common.signals import handling
+from runners.common.signals import STOPPING, handling
 from runners.training.experiment import Experiment
 from runners.training.node import Node, NodeSnapshot, watching_awaits
 from runners.training.recorder import Recorder
 from runners.training.reporter import Reporter
 from runners.training.runtimes import Start
-
-# Open MPI's mpirun passes on SIGUSR1, but after either of the others it kills its ranks within half a second.
-STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
 
 def train(

@@ -6,7 +6,18 @@ from typing import Any, NamedTuple, Self
 from netsim.backends import Account, Observation
 from netsim.backends.timeline import ACTIVITIES
 from netsim.errors import first_few
-from runners.storage.results import MODEL, NODES, RunFolder, write_model
+from runners.storage.results import (
+    INPUTS,
+    MODEL,
+    NODE_FOLDERS,
+    NODES,
+    NODES_FIGURE,
+    PREPROCESSING,
+    SCENARIO,
+    SUMMARY,
+    RunFolder,
+    write_model,
+)
 from runners.storage.saving import csv_text, save_text, writing
 from runners.training.experiment import Experiment
 from runners.training.node import NodeSnapshot
@@ -39,6 +50,11 @@ class Handout(NamedTuple):
     summary: dict[str, Any]
     fingerprint: dict[str, Any]
     own_metrics: list[dict[str, float | None]]
+
+
+def files_of_nodes(nodes: int) -> list[str]:
+    names = MODEL, PREPROCESSING, SCENARIO, INPUTS, SUMMARY
+    return [NODES, NODES_FIGURE, *(f"{NODE_FOLDERS}/{rank}/{name}" for rank in range(nodes) for name in names)]
 
 
 def nodes_csv(names: Sequence[str], scores: NodeScores, account: Account) -> str:

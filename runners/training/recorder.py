@@ -229,7 +229,8 @@ class Recorder:
         curves = folder.read_table(METRICS)
         payment = check_payment(account, curves, self._scenario.algorithm.get_period())
         worsening = self._worsening(last.evaluation, curves) if is_whole else []
-        warnings += payment.warnings * is_whole + worsening
+        judged_alone = self._scenario.alone and self._scenario.evaluate_nodes
+        warnings += payment.warnings * (is_whole and not judged_alone) + worsening
         summary |= {"worsened": bool(worsening), "unpaid": payment.unpaid, "warnings": summary["warnings"] + warnings}
         notes = [note for note in self._fingerprints.notes(self._scenario) if note not in summary["notes"]]
         summary["notes"] = [*summary["notes"], *notes]

@@ -13,7 +13,8 @@ from scipy import sparse
 import gossiplab
 from runners import export
 from tests.formats.make_samples import SAMPLES
-from tests.support import python
+from tests.manual import blocks
+from tests.support import ROOT, python
 
 RUNS = SAMPLES / "1/runs"
 RANDOM = np.random.default_rng(0)
@@ -112,3 +113,13 @@ def test_what_cannot_be_exported_says_why(capsys):
         assert export.main([str(folder), "-o", output]) == 2
         assert reason in capsys.readouterr().err
         assert not Path(output).exists()
+
+
+def test_the_manuals_code_scores_a_table_as_predict_does():
+    wards, drugs = RANDOM.choice([1, 2, np.nan], 80), RANDOM.choice(["None", "Statin ", "N/A"], 80)
+    frame = pd.DataFrame({"ward_id": wards, "drug": drugs, "age": RANDOM.normal(size=80), "y": wards == 2})
+    frame.to_csv("new.csv", index=False)
+    run = gossiplab.run(data={"path": Path("new.csv").resolve()}, **SMALL)
+    assert run.export("model.pt2")["categories"].keys() == {"ward_id", "drug"}
+    exec(*blocks(ROOT / "docs/how-to/trained-model.md", "python"), names := {})
+    np.testing.assert_allclose(names["scores"].detach(), run.predict("new.csv").score, atol=1e-5)

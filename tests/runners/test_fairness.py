@@ -41,7 +41,10 @@ def test_under_a_budget_the_best_metric_wins_the_map_and_not_the_earliest_cut(tm
     lists = {"network.latency": ["1 ms", "9 ms"], "stop.time": ["3.5 ms", "20 ms"], "algorithm.lr": [0.01, 0.1]}
     best = sweep(tmp_path, over=lists).groupby(list(lists)[:2], sort=False).suboptimality_at_budget.min()
     figure = gossiplab.figure(tmp_path, x="latency", y="stop.time")
-    assert [float(text.get_text()) for text in figure.axes[0].texts] == pytest.approx(best.tolist(), rel=0.01)
+    # On the slow links, the smaller budget holds only the untrained model.
+    won = best.drop(("9 ms", "3.5 ms")).tolist()
+    assert [float(text.get_text()) for text in figure.axes[0].texts] == pytest.approx(won, rel=0.01)
+    assert "a tie" in [text.get_text() for text in figure.legends[0].get_texts()]
     assert "each run's own budget" in " ".join(figure.get_suptitle().split())
     assert gossiplab.figure(tmp_path, x="latency").axes[0].get_ylabel() == "suboptimality"
 

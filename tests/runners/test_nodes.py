@@ -146,3 +146,15 @@ def test_a_run_says_when_its_average_was_not_paid_for(settings, unpaid, warning,
     (tmp_path / "pairs.csv").write_text("a,b\nc,d\n")
     summary = summary_of(simulate(*CONVEX, *settings))
     assert (summary["unpaid"], [warning in each for each in summary["warnings"]]) == (unpaid, [True] * bool(warning))
+
+
+def test_the_nodes_files_replace_none_of_the_users_and_are_replaced_by_no_prediction(tmp_path):
+    settings = {"steps": 1, "topology": {"nodes": 2}, "model": "linear", "evaluate_nodes": True, "out": tmp_path / "r"}
+    (tmp_path / "r").mkdir()
+    (mine := tmp_path / "r/nodes.csv").write_text("mine")
+    with pytest.raises(gossiplab.InputError, match=r"already holds nodes\.csv"):
+        gossiplab.run(**settings)
+    assert mine.rename(tmp_path / "moved").read_text() == "mine"
+    run = gossiplab.run(**settings)
+    with pytest.raises(gossiplab.InputError, match=r"metrics\.csv"):
+        gossiplab.Run(run.path / "nodes/1").export(run.path / "metrics.csv")

@@ -302,13 +302,14 @@ def test_the_user_sets_the_look_and_the_figure_keeps_its_fonts_in_their_hands(sw
         size=(3, 2.5),
     )
     ring = gossiplab.curves(swept, where=ONE_NETWORK | {"kind": "ring"}).groupby("step").consensus_distance.mean()
+    geometric = np.exp(np.log(ring).rolling(3, center=True).mean())
     for figure in typed, called:
         (panel,) = figure.axes
         assert legend_of(figure) == ["path", "Cycle", "complete", "target"]
         assert (figure.get_suptitle(), panel.get_xlabel(), panel.lines[1].get_color()) == ("Mine", "Clock", "red")
         assert (panel.get_xscale(), panel.get_xlim(), panel.get_ylim()[0]) == ("linear", (0, 5), 0.5)
         assert figure.get_size_inches().tolist() == [3, 2.5]
-        np.testing.assert_allclose(panel.lines[1].get_ydata(), ring.rolling(3, center=True).mean().fillna(ring))
+        np.testing.assert_allclose(panel.lines[1].get_ydata(), geometric.fillna(ring))
     called.savefig(tmp_path / "own.pdf")
     with panels(tmp_path / "panels.pdf", 1, "As the other commands draw"):
         pass
@@ -379,3 +380,34 @@ def test_a_key_within_listed_tables_or_cases_serves_like_a_swept_one(tmp_path, k
     assert joined.get_xydata().tolist() == [[2, table.bytes_sent[0] / 1e6], [4, table.bytes_sent[1] / 1e6]]
     assert set(level.get_ydata()) == {table.bytes_sent[2] / 1e6}
     assert set(gossiplab.curves(tmp_path, where={"period": 4}).folder) == {table.folder[1]}
+
+
+def test_a_figure_stays_readable_whatever_its_user_changes(swept, tmp_path):
+    def ranked(**options):
+        figure = gossiplab.figure(swept, y="time_s_to_target", where=ONE_NETWORK, **options)
+        return [label.get_text() for label in figure.axes[0].get_yticklabels()]
+
+    best, second, worst = ranked()
+    assert ranked(order=[worst]) == [worst, best, second] != [worst, "ring", "complete"]
+    with pytest.raises(gossiplab.InputError, match="inches of height"):
+        gossiplab.figure(swept, y="time_s_to_target", by=["kind", "latency", "bandwidth"], size=(3, 1.6))
+
+    colors = dict.fromkeys(["ring", "path"], "red")
+    figure = gossiplab.figure(swept, x="steps", where=ONE_NETWORK, colors=colors, ylabel="long words " * 9)
+    (panel,) = figure.axes
+    assert len({(line.get_color(), line.get_linestyle()) for line in panel.lines[:3]}) == 3
+    panel.set_xscale("log")
+    figure.savefig(tmp_path / "own.png")
+    assert not any("$" in label.get_text() for label in panel.get_xticklabels())
+    figure.draw_without_rendering()
+    assert panel.yaxis.label.get_tightbbox().height < figure.bbox.height
+    (path,) = gossiplab.plot(swept, y="1/(1 - lambda)", output=tmp_path / "t.tex")
+    assert path.read_text().isascii()
+
+
+def test_a_run_that_blows_up_leaves_the_axis_to_the_sound_ones(tmp_path):
+    table = gossiplab.sweep("least_squares", steps=20, over={"algorithm.lr": [0.1, 0.3, 30.0]}, out=tmp_path)
+    assert table.suboptimality[2] > 1e9
+    for x in "steps", "lr":
+        low, high = gossiplab.figure(tmp_path, x=x, y="suboptimality").axes[0].get_ylim()
+        assert table.suboptimality[1] / 10 < low < table.suboptimality[1] < table.suboptimality[0] < high < 10

@@ -152,3 +152,8 @@ def test_resuming_afresh_points_to_the_other_backends_run(tmp_path, monkeypatch,
     (tmp_path / "results/consensus-mpi").mkdir(parents=True)
     assert sim.main(["consensus", "--resume", "--dry-run"]) == 0
     assert "add --out results/consensus-mpi" in capsys.readouterr().err
+
+
+def test_resuming_a_folder_that_does_not_exist_says_so(tmp_path, capsys):
+    assert sim.main(["consensus", "--resume", "--dry-run", "--out", str(tmp_path / "typo")]) == 0
+    assert "starting from the beginning" in "".join(capsys.readouterr())

@@ -110,6 +110,43 @@ def test_a_mean_that_was_not_paid_for_meets_no_target_and_wins_no_tuning(tmp_pat
     assert stopped.summary["steps"] == 10
 
 
+def sweep(out, **settings):
+    gossiplab.sweep("least_squares", out=out, topology={"nodes": 3}, **settings)
+    return out
+
+
+def table_of(folder, **budget):
+    return results_table(keep_chosen(load_study([folder], budget)))
+
+
+def test_a_run_that_diverges_after_the_budget_counts_as_if_it_had_been_stopped(tmp_path):
+    settings = {"steps": 200, "eval_every": 10, "algorithm": {"lr_warmup": 200}}
+    settings["tune"] = {"metric": "suboptimality", "algorithm.lr": [0.2, 30.0]}
+    whole, short = sweep(tmp_path / "whole", **settings), sweep(tmp_path / "short", stop={"time": "15 ms"}, **settings)
+    assert pd.read_csv(whole / "sweep.csv").status.tolist() == ["finished", "diverged"]
+    assert table_of(whole, time_s=0.015).rows == table_of(short).rows
+    assert table_of(short).rows[0][0] == "30.0"
+
+
+def test_a_run_that_has_sent_nothing_within_the_budget_wins_nothing(tmp_path):
+    over = {"algorithm.period": [1, 8], "network.latency": ["1 ms", "2 ms"], "network.bandwidth": ["1 MB/s", "1 GB/s"]}
+    out = sweep(tmp_path / "s", steps=6, eval_every=2, algorithm={"name": "local-sgd"}, over=over)
+    for budget in {}, {"time": "1 s"}:
+        (winner,) = gossiplab.figure(out, x="latency", y="bandwidth", budget=budget).legends[0].get_texts()
+        ranking = gossiplab.figure(out, y="time_s", budget=budget).axes[0].get_yticklabels()
+        assert [each.get_text()[:8] for each in (winner, *ranking)] == ["period 1", "period 1", "period 8"]
+    cut = table_of(out, bytes_sent=1)
+    assert [row[-1] for row in cut.rows] == [""] * 4 + ["unpaid"] * 4
+    assert "4 of 8 runs have no evaluation within it but that of step 0" in cut.remarks
+
+
+def test_the_value_that_stops_the_runs_is_their_target(tmp_path):
+    over = {"algorithm": [{"name": "dsgd", "lr": 0.3}, {"name": "local-sgd", "lr": 0.001, "period": 20}]}
+    out = sweep(tmp_path / "s", steps=20, stop={"metric": "suboptimality", "value": 0.1}, over=over)
+    assert [row[-3] == "not reached" for row in table_of(out).rows] == [False, True]
+    assert "steps" in results_table(load_study(sorted(path.parent for path in out.glob("*/summary.json")))).header
+
+
 @pytest.mark.parametrize(
     ("scenario", "stop", "message"),
     [

@@ -228,3 +228,15 @@ def test_a_case_sets_several_keys_together(tmp_path):
     for override, message in ("topology.nodes=2", "set by the case 'a' too"), ("sweep.case=[1]", "tables with a name"):
         with pytest.raises(InputError, match=message):
             load_sweep(path, [override])
+
+
+def test_a_worker_is_no_rank_and_leaves_ctrl_c_to_the_sweep(monkeypatch):
+    def look(worker):
+        from runners.common.signals import STOPPING
+
+        return f"{os.environ.get('PMI_RANK')} {signal.SIGINT in STOPPING}"
+
+    monkeypatch.setenv("PMI_RANK", "1")
+    with Workers(1, {}) as workers:
+        workers.queue.append(Job(look, (), "key"))
+        assert list(workers.results()) == [("key", "None False")]

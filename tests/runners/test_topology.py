@@ -156,5 +156,9 @@ def test_the_labels_of_a_ranking_stay_apart(command, drawn, nodes):
         assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
 
 
+def test_a_misspelt_preset_is_named(command):
+    assert "did you mean 'home'" in command("--network hom", status=2).err
+
+
 def test_a_message_has_the_size_that_a_run_is_charged_for(command):
     assert rows(command("--set full_size.parameters=1000000 --set full_size.bits=16"))["message"] == "2.00 MB"

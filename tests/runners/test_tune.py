@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import gossiplab
@@ -154,3 +156,19 @@ def test_removing_the_sweep_leaves_one_run_of_a_file_that_also_tunes(simulate):
     folder = simulate("sweeps/topologies", "sweep=", "steps=1")
     assert "[tune]" not in (folder / "scenario.toml").read_text()
     assert (folder / "summary.json").exists()
+
+
+def test_an_unfinished_tuning_says_so_and_seeds_can_be_added_later(tuned, tmp_path):
+    settings = {"tune": {"algorithm.outer_lr": [1.0]}, "network": {"latency": "1 ms"}, "out": tmp_path / "out"}
+    first = gossiplab.sweep(tuned, **settings)
+    assert not any("incomplete" in note for note in keep_chosen(load_study([tmp_path / "out"])).notes)
+    Path(first.folder[2], "summary.json").unlink()
+    study = keep_chosen(load_study([tmp_path / "out"]))
+    assert study.notes[-1] == "The tuning is incomplete: it lacks 1 run."
+    assert study.warnings == [
+        "some runs failed or are missing, so the choice may change; finish them with --resume (for Plain)"
+    ]
+
+    Path(first.folder[0], "mark").touch()
+    second = gossiplab.sweep(tuned, over={"seed": [1, 0]}, resume=True, **settings)
+    assert second.seed[[Path(folder, "mark").exists() for folder in second.folder]].tolist() == [0]

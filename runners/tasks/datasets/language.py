@@ -84,6 +84,12 @@ class Vocabulary(Saved):
     """In the order of their ids. None where the data were ids already."""
     encoding: str | None = None
 
+    def following(self, earlier: Self) -> Self:
+        """For weights that were trained on another text: each character keeps the id that it had then."""
+        if self.characters is None or earlier.characters is None:
+            return self
+        return self.model_copy(update={"size": earlier.size, "characters": earlier.characters})
+
 
 class Windows:
     """A Dataset of `context` + 1 tokens from every `stride`-th place on."""
@@ -176,6 +182,8 @@ class Language(DatasetTask):
         paths = [path for path in (options.path, options.test_path) if path]
         texts = [read_tokens(path, options.encoding, self.notes) for path in paths] or [generate(self.settings.seed)]
         self._vocabulary = _find_vocabulary(paths, texts, options)
+        if earlier := self._earlier_record(Vocabulary):
+            self._vocabulary = self._vocabulary.following(earlier)
         train, *test = (
             _encode(path, text, self._vocabulary) for path, text in zip(paths or [Path()], texts, strict=True)
         )

@@ -17,6 +17,11 @@ from runners.tasks.datasets.splits import Items
 from runners.tasks.datasets.torch_task import TorchTask
 from runners.tasks.modules.flat_module import CPU_DEVICE, UNREPEATABLE, FlatModule, count_flops, seeded, torch_seed
 
+DETACHED = (
+    "the loss does not depend on the model's parameters; compute it from the `model` that it is given, which is a "
+    "copy of yours, and without detach(), no_grad() or NumPy"
+)
+
 
 @contextmanager
 def keyed(seed: int, device: torch.device) -> Iterator[None]:
@@ -81,10 +86,7 @@ class Learner:
         def loss(module: nn.Module) -> Tensor:
             value = checked_loss(self.task, module, batch)
             if not value.requires_grad:
-                raise InputError(
-                    "the loss does not depend on the model's parameters; compute it from the `model` that it is "
-                    "given, without detach(), no_grad() or NumPy"
-                )
+                raise InputError(DETACHED)
             return value
 
         with keyed(seed, self.flat.device):
@@ -118,6 +120,9 @@ class Learner:
     def rehearse(self) -> list[str]:
         """Finds mistakes before the run, and takes torch's slow first pass off the clock. Returns warnings."""
         first, second = (self._rehearse().value.nan_to_num() for _ in range(2))
+        # The loss may have a gradient for another module, such as the user's original.
+        if all(parameter.grad is None for parameter in self.flat.parameters.values()):
+            raise InputError(DETACHED)
         self.flat.load(*self.flat.start, training=False)
         try:
             self.mean_loss([self._sample._replace(indices=self._sample.indices[: self._batch_size])])

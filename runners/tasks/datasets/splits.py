@@ -106,16 +106,28 @@ def _by_node(name: str, data: Any, nodes: int) -> Callable[[int], Items] | None:
             return whole(f"{name} of node {rank}", dataset)
 
         return made
-    if not isinstance(data, list | tuple) or not data or not all(_is_a_set(each, len(data) == nodes) for each in data):
+    # A tuple of arrays is one set, with a row of each for an item.
+    listed = as_dataset(data) if isinstance(data, tuple) else data
+    if (
+        not isinstance(listed, list | tuple)
+        or not data
+        or not all(_is_a_set(each, len(data) == nodes) for each in data)
+    ):
         return None
+    for_test = '. If the second is for testing, write data={"path": train, "test_path": test}' * (len(data) == 2)
+    if for_test and isinstance(data, tuple):
+        raise InputError(f"{name} is a pair of sets; to give each node one, put them in a list{for_test}")
     if len(data) != nodes:
-        raise InputError(f"{name} is a list of {len(data)} sets, for {nodes} nodes; set topology.nodes = {len(data)}")
+        mend = f"set topology.nodes = {len(data)}{for_test}"
+        raise InputError(f"{name} is a list of {len(data)} sets, for {nodes} nodes; {mend}")
     return lambda rank: whole(f"{name} of node {rank}", data[rank])
 
 
 def _is_a_set(thing: Any, one_a_node: bool) -> bool:
-    """And not an item. A list may be either, and is a set if there are as many as nodes."""
-    if isinstance(thing, list):
+    """And not an item. A list, or arrays of one length, may be either, and are a set if there are as many as nodes."""
+    lengths = {tuple(getattr(each, "shape", ()))[:1] for each in (thing if isinstance(thing, tuple) else [thing])}
+    are_rows = len(lengths) == 1 and all(lengths) and not hasattr(thing, "keys")
+    if isinstance(thing, list) or (are_rows and not isinstance(thing, Dataset)):
         return one_a_node
     is_item = isinstance(thing, Sequence | Mapping) or hasattr(thing, "dtype") or hasattr(thing, "keys")
     return isinstance(thing, Dataset | DataLoader) or (hasattr(thing, "__getitem__") and not is_item)

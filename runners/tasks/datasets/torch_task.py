@@ -91,6 +91,11 @@ class GivenTask(TorchTask):
     def train_set(self) -> Any:
         if self.path is None or self.loss_function is None:
             raise InputError("the dataset task needs data.path and data.loss_function; in Python, `data` and `loss`")
+        if type(criterion := self._functions[0]).__module__ == "torch.nn.modules.loss":
+            raise InputError(
+                f"loss: {type(criterion).__name__} takes outputs and targets, but a loss takes the model and a batch; "
+                "write lambda model, batch: criterion(model(batch[0]), batch[1])"
+            )
         return load_reference(self.path)
 
     def test_set(self) -> Any:

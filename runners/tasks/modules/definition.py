@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from algorithms.descent import Descent, State
 from netsim.heap import keep_freed_memory
 from netsim.payloads import Array
 from runners.common.formatting import format_bytes
+from runners.storage.results import PREPROCESSING, M, RunFolder
 from runners.tasks.base import TaskDefinition, average, consensus_distance
 
 if TYPE_CHECKING:
@@ -40,6 +42,13 @@ class ModuleTask(TaskDefinition):
 
     def describe(self) -> dict[str, str]:
         return {"model": f"{self._flat.name}, {self._flat.size:,} parameters, {format_bytes(self.model_bytes)}"}
+
+    def _earlier_record(self, kind: type[M]) -> M | None:
+        """How the run that `model.start_from` names prepared its inputs. Its weights expect them in that form."""
+        source = self.settings.model.start_from
+        if not (isinstance(source, Path) and (source / PREPROCESSING).is_file()):
+            return None
+        return RunFolder(source).read_record(PREPROCESSING, kind)
 
     def _adopt(self, flat: FlatModule) -> None:
         from runners.tasks.modules.weights import fetch_from_hub, load_weights

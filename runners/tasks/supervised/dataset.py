@@ -88,16 +88,18 @@ class Division(NamedTuple):
     validation: np.ndarray
 
 
-def load_dataset(options: LabelledData, seed: int, nodes: int) -> Dataset:
-    """From one file, folder or known set."""
+def load_dataset(options: LabelledData, seed: int, nodes: int, earlier: Preprocessing | None = None) -> Dataset:
+    """From one file, folder or known set. `earlier` is that of the weights from which the run starts."""
     assert not isinstance(options.path, SiteFiles)
     source = read_training(options.path, options)
     if isinstance(options.test_path, Path):
         source = replace(source, test=read_test(options.test_path, source.layout, options, source.notes))
-    return build_dataset(source, options.name or str(options.path), options, seed, nodes)
+    return build_dataset(source, options.name or str(options.path), options, seed, nodes, earlier)
 
 
-def build_dataset(source: Source, where: str, options: LabelledData, seed: int, nodes: int) -> Dataset:
+def build_dataset(
+    source: Source, where: str, options: LabelledData, seed: int, nodes: int, earlier: Preprocessing | None
+) -> Dataset:
     """Reads no file. `where` names the source in messages."""
     pool, notes = source.train, list(source.notes)
     labelling: Labelling | Scaling
@@ -115,7 +117,7 @@ def build_dataset(source: Source, where: str, options: LabelledData, seed: int, 
     standardise = options.standardise is not False
     if isinstance(labelling, Scaling) and standardise:
         labelling = Scaling.fit(numbers_of(where, train))
-    preprocessing = Preprocessing.fit(train.features, source.layout, labelling, standardise)
+    preprocessing = Preprocessing.fit(train.features, source.layout, labelling, standardise).following(earlier)
     notes += describe(preprocessing)
     by_silo = options.partition == "column"
     silos = occurring(train.silos) if train.silos is not None and (by_silo or (options.pool and nodes == 1)) else []

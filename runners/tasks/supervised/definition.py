@@ -17,6 +17,7 @@ from netsim.errors import InputError
 from netsim.payloads import Array, Payload
 from runners.common.formatting import format_spread
 from runners.common.metrics import LONE, MEAN_NODE, Metric, Metrics
+from runners.common.user_code import running_user_code
 from runners.data.site_files import SiteFiles
 from runners.storage.records import seal
 from runners.storage.results import PREPROCESSING, RunFolder
@@ -91,15 +92,17 @@ class Supervised(ModuleTask):
     def __init__(self, settings: TaskSettings) -> None:
         import torch
 
+        from runners.tasks.supervised.preprocessing import Preprocessing
         from runners.tasks.supervised.row_model import RowModel
 
         def build(options: LabelledData) -> None:
-            self._data = self._load(options)
+            self._data: Dataset = self._load(options, earlier)
             shape, outputs = self._data.preprocessing.input_shape, self._data.preprocessing.labelling.outputs
             self._model = RowModel(settings.model, shape, settings.seed, self.device, outputs)
 
         super().__init__(settings)
         self.device = settings.device.open()
+        earlier = self._earlier_record(Preprocessing)
         if isinstance(files := self.options.path, SiteFiles):
             by_name = files.names and not self.options.pool
             self._places = self._match_shares(files.names) if by_name else list(range(len(files.paths)))
@@ -123,6 +126,10 @@ class Supervised(ModuleTask):
         if self.algorithm.batch_size == 1 and self._model.has_batch_norm:
             raise InputError(f"algorithm.batch_size: {self._model.name} has BatchNorm, which needs 2 rows or more")
         self._adopt(self._model)
+        for what in self._data.preprocessing.differences_from(earlier) if earlier else ():
+            self.warnings.append(
+                f"model.start_from: that run had other {what}, so its weights mean something else here"
+            )
         self.warnings += self._data.warnings + self._model.find_hazards(self.squashes_scores)
         if settings.batch_nodes and (reason := self._model.why_not_together()):
             self.notes.append(
@@ -143,14 +150,14 @@ class Supervised(ModuleTask):
             mend = "data.pool = true to train one node on all" if settings.nodes == 1 else f"topology.nodes = {count}"
             raise InputError(f"data.path lists {count} sites, and topology.nodes is {settings.nodes}; set {mend}")
 
-    def _load(self, options: LabelledData) -> Dataset:
+    def _load(self, options: LabelledData, earlier: Preprocessing | None) -> Dataset:
         from runners.tasks.supervised.dataset import load_dataset
         from runners.tasks.supervised.sites import SiteLoader
 
         settings = self.settings
         if not isinstance(options.path, SiteFiles):
-            return load_dataset(options, settings.seed, settings.nodes)
-        return SiteLoader(options, self.own_sites, settings.others.exchange).load(settings.seed, self._places)
+            return load_dataset(options, settings.seed, settings.nodes, earlier)
+        return SiteLoader(options, self.own_sites, settings.others.exchange).load(settings.seed, self._places, earlier)
 
     def share(self, rank: int) -> LabelledShard:
         from runners.tasks.supervised.shards import SHARDS
@@ -223,7 +230,8 @@ class Supervised(ModuleTask):
         preprocessing = run.read_record(PREPROCESSING, Preprocessing)
         new, labelling = read_for_prediction(data, preprocessing), preprocessing.labelling
         model = _trained_model(run, settings, preprocessing)
-        scores = labelling.decode(model.score_all(Inputs(new.features, preprocessing, model.device)).cpu().numpy())
+        with running_user_code(f"the model's pass over {data}"):
+            scores = labelling.decode(model.score_all(Inputs(new.features, preprocessing, model.device)).cpu().numpy())
         if not np.isfinite(scores).all():
             row = np.argwhere(~np.isfinite(scores))[0, 0] + 1
             raise InputError(

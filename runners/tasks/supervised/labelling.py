@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from netsim.errors import InputError
+from runners.common.file_log import note_corrected
 from runners.data.examples import NUMBER, Categories, Examples, canonical, listing
 from runners.data.layout import Saved
 
@@ -52,7 +53,10 @@ class Labelling(Saved):
                     f"data.positive: {wanted[found.index(None)]!r} never occurs in {where}; "
                     f"its labels are {census(classes, names)}"
                 )
-            positive = [name for name in names if name in found]
+            # One site may write 1 where another writes true.
+            positive = [name for name in names if name in found or TRUTH_VALUES.get(name) in found]
+            if len(positive) > len(set(found)):
+                note_corrected("which took 1 and true for different labels")
         elif titles is not None:
             positive = names[len(names) // 2 :]
         else:

@@ -64,7 +64,7 @@ class SiteLoader:
             raise InputError("data.path: two ranks would read the same site's file; give every rank the same list")
         return [told[place] for place in sorted(told)]
 
-    def load(self, seed: int, places: Sequence[int]) -> Dataset:
+    def load(self, seed: int, places: Sequence[int], earlier: Preprocessing | None) -> Dataset:
         """`places` says which file each node takes."""
         options = self._options
         with _keeping_rows_home():
@@ -86,7 +86,7 @@ class SiteLoader:
         standardise = options.standardise is not False
         if isinstance(labelling, Scaling) and standardise:
             labelling = Scaling(mean=totals["train"].mean, std=totals["train"].std or 1.0)
-        preprocessing = self._fit([own["train"] for own in parts], layout, labelling, standardise)
+        preprocessing = self._fit([own["train"] for own in parts], layout, labelling, standardise).following(earlier)
 
         def join(name: str) -> Split:
             features = preprocessing.apply(*(own[name].features for own in parts))

@@ -358,3 +358,21 @@ def test_items_that_cannot_be_stacked_are_predicted_one_by_one_as_they_were_trai
     assert run.predict(items)["output"].tolist() == pytest.approx([module(x[None]).item() for x, _ in items])
     with pytest.raises(gossiplab.InputError, match="device: 'gpu' is unknown"):
         run.predict(items, device="gpu")
+
+
+def test_a_list_of_arrays_for_each_node_is_a_list_of_sets_and_a_pair_of_sets_is_not(tmp_path):
+    pairs, two = [(X[:8], Y[:8]), (X[8:], Y[8:])], {"topology": {"nodes": 2}}
+    own_sets = [TensorDataset(*pair) for pair in pairs]
+    with torch.no_grad():
+        given = train(tmp_path, pairs, **two)
+    assert given.summary["model_sha256"] == train(tmp_path, own_sets, **two).summary["model_sha256"]
+    with pytest.raises(gossiplab.InputError, match="If the second is for testing"):
+        train(tmp_path, tuple(own_sets), **two)
+
+
+def test_a_loss_that_passes_the_given_model_by_is_refused(tmp_path):
+    original = linear()
+    with pytest.raises(gossiplab.InputError, match="does not depend on the model's parameters"):
+        train(tmp_path, model=original, loss=lambda _, batch: loss(original, batch))
+    with pytest.raises(gossiplab.InputError, match="MSELoss takes outputs and targets"):
+        train(tmp_path, loss=nn.MSELoss())

@@ -95,3 +95,14 @@ def test_a_model_that_is_built_in_bfloat16_predicts_as_it_was_trained(tmp_path):
     run = gossiplab.run(task="language", model=bigram, **settings)
     expected = -torch.from_numpy(run.weights["weight"]).log_softmax(1)[IDS[:-1], IDS[1:]]
     np.testing.assert_allclose(run.predict(tmp_path / "t.txt")["loss"], expected, rtol=1e-5)
+
+
+def test_a_run_that_starts_from_another_keeps_its_characters(tmp_path):
+    (tmp_path / "old.txt").write_text(TEXT, encoding="utf-8")
+    (tmp_path / "new.txt").write_text(TEXT.replace("a", "e"), encoding="utf-8")
+    first = train(tmp_path / "first", path=tmp_path / "old.txt", test_path=tmp_path / "new.txt")
+    data = {"path": tmp_path / "new.txt"}
+    second = gossiplab.run(
+        first.path / "scenario.toml", data=data, model={"start_from": first.path}, out=tmp_path / "2"
+    )
+    assert second.metrics.test_loss[0] == pytest.approx(first.summary["metrics"]["test_loss"])

@@ -270,3 +270,12 @@ def test_under_mpi_no_row_leaves_its_rank_and_the_bits_are_the_simulators(tmp_pa
     again = ["default", *sets(*settings, "steps=6"), "--device=cpu", "--out=host0/run", "--resume"]
     assert sim.main([*again, *sets("data.path=['sites/0.csv', 'host1/sites/changed1.csv']")]) == 2
     assert sim.main(again) == 0
+
+
+def test_one_and_true_are_the_same_positive_label_at_different_sites(tmp_path):
+    frames = table(0), table(1).astype({"y": bool})
+    for place, frame in enumerate(frames):
+        frame.to_csv(tmp_path / f"{place}.csv", index=False)
+    settings = f"data.path={tmp_path}/{{rank}}.csv", "data.positive=1", "topology.nodes=2"
+    task = Experiment(load_scenario(BUNDLED / "default.toml", settings), CPU).task
+    assert task.describe()["positives a node"].split() == ["9", "9"]
