@@ -88,6 +88,7 @@ class Supervised(ModuleTask):
     heeds: ClassVar = {"gradient_norm", "batch_nodes", "evaluate_nodes"}
     squashes_scores: ClassVar[bool] = True
     """Whether its loss begins with a sigmoid or a softmax."""
+    _data: Dataset
 
     def __init__(self, settings: TaskSettings) -> None:
         import torch
@@ -96,7 +97,7 @@ class Supervised(ModuleTask):
         from runners.tasks.supervised.row_model import RowModel
 
         def build(options: LabelledData) -> None:
-            self._data: Dataset = self._load(options, earlier)
+            self._data = self._load(options, earlier)
             shape, outputs = self._data.preprocessing.input_shape, self._data.preprocessing.labelling.outputs
             self._model = RowModel(settings.model, shape, settings.seed, self.device, outputs)
 
