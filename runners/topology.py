@@ -187,7 +187,8 @@ def _as_overrides(args: argparse.Namespace) -> Iterator[str]:
         yield from ("network=", f"network.preset={args.network}")
     elif args.network:
         if args.network.isidentifier() and args.network not in FABRIC_NAMES and not Path(args.network).exists():
-            raise InputError(f"--network {args.network}: unknown; {suggest(args.network, [*PRESETS, *FABRIC_NAMES])}")
+            hint = suggest(args.network, [*PRESETS, *FABRIC_NAMES])
+            raise InputError(f"--network: {args.network!r} is unknown; {hint}")
         yield f"network.fabric={_quoted(args.network)}"
 
 

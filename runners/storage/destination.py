@@ -59,8 +59,6 @@ class Destination(ExitStack):
         if path is None and self._overwrite:
             raise InputError("--overwrite goes with --out; without it each run gets a new folder anyway")
         if path is None or not path.exists():
-            if self._resume and not self.notes:
-                self.notes.append(f"starting from the beginning, as {path or RESULTS} holds no run to resume")
             return None
         if not path.is_dir():
             raise InputError(f"--out {path} is a file; name a folder")

@@ -13,7 +13,7 @@ from runners.scenario.files import Override
 from runners.scenario.fingerprints import OPENED, Fingerprints, differences, flat_settings
 from runners.scenario.loading import load_scenario
 from runners.scenario.schema import Scenario
-from runners.storage.destination import Destination
+from runners.storage.destination import RESULTS, Destination
 from runners.storage.records import READ
 from runners.storage.saving import save_files
 from runners.tasks.devices import explaining_full_gpu
@@ -111,6 +111,8 @@ def _run(
             stacks, setting["batched"] = plan_batching(experiment)
         if runtime.leads:
             resuming = earlier.describe(scenario.algorithm.asynchronous) if earlier else {}
+            if request.resume and not earlier:
+                resuming = {"starting": f"from the beginning, as {destination.path or RESULTS} holds no such run"}
             reporter.plan(experiment.describe() | setting | resuming)
             reporter.remark(experiment.notes, experiment.warnings)
             reporter.remark(runtime.summary.get("network_notes", []))

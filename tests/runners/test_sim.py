@@ -156,4 +156,4 @@ def test_resuming_afresh_points_to_the_other_backends_run(tmp_path, monkeypatch,
 
 def test_resuming_a_folder_that_does_not_exist_says_so(tmp_path, capsys):
     assert sim.main(["consensus", "--resume", "--dry-run", "--out", str(tmp_path / "typo")]) == 0
-    assert "starting from the beginning" in "".join(capsys.readouterr())
+    assert "from the beginning" in capsys.readouterr().out
