@@ -30,6 +30,12 @@ class Compression(Choice):
     additive: ClassVar[bool] = True
     """Whether the sum of codes is a code of the sum, so that they can go round a ring."""
 
+    def explain_growth(self, collectives: Collection[Collective]) -> str:
+        """For a run in which it sends more than no compression would."""
+        if "all_reduce" in collectives and not self.additive:
+            return "its codes do not add, so each goes to all nodes; compress harder, or use half or random-k"
+        return "compress harder"
+
     def check_use(self, method: str, collectives: Collection[Collective]) -> None:
         """Raises InputError if it cannot act on these collectives of a method."""
 

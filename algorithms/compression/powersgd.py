@@ -36,6 +36,9 @@ class PowerSgd(Lossy):
     rank: PositiveInt = 1
     """The rank of the approximation, which is the number of columns of each factor."""
 
+    def explain_growth(self, collectives: Collection[Collective]) -> str:
+        return "it sends vectors as they are, and so matrices that are small for its rank"
+
     def check_use(self, method: str, collectives: Collection[Collective]) -> None:
         if set(collectives) != {"all_reduce"}:
             raise InputError(

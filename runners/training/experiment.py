@@ -11,7 +11,6 @@ from algorithms.base import MessageSizes
 from algorithms.combinations import Combination, combine
 from algorithms.compression import Compressor
 from algorithms.compression.choco import estimates_a_node
-from algorithms.compression.powersgd import PowerSgd
 from netsim.errors import InputError
 from netsim.hardware.compute_model import Processor
 from netsim.limits import require_memory
@@ -178,11 +177,7 @@ class Experiment:
             return []
         if not (whole := self.scenario.algorithm.bytes_per_round(self.mixing, self._whole_bytes)) or sent < whole:
             return []
-        reason = "compress harder"
-        if isinstance(compression, PowerSgd):
-            reason = "it sends vectors as they are, and so matrices that are small for its rank"
-        elif "all_reduce" in self.scenario.algorithm.compresses and not compression.additive:
-            reason = "its codes do not add, so each goes to all nodes; compress harder, or use half or random-k"
+        reason = compression.explain_growth(self.scenario.algorithm.compresses)
         return [f"{short_name(compression.name)} sends {sent / whole:.3g} times the bytes of no compression: {reason}"]
 
     def _check_estimates(self, compressor: Compressor, resumes: bool) -> None:
