@@ -4,6 +4,8 @@ Torch is imported within the programs, so that only the job of three ranks waits
 """
 
 import time
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from netsim import broadcast, gather, gossip
 from netsim.backends import Snapshot
 from netsim.payloads import parts_of
 from tests.conformance.harness import node_program, under_mpi, under_open_mpi
+
+DAY = 86_400
 
 
 def odd_payloads():
@@ -178,15 +182,21 @@ def test_sends_in_flight_are_bounded_without_deadlock(really):
 
 @node_program(nodes=3)
 async def slow_review(comm, backend):
-    times = []
-    for _ in range(2):
-        backend.observe(comm, Snapshot(), lambda observation: time.sleep(1) or times.append(observation.time_s) or True)
+    """Each review seems to take a day."""
+    times, now = [], time.perf_counter
+
+    def clock():
+        return now() + DAY * len(times)
+
+    with mock.patch("time.perf_counter", clock) if backend.name == "mpi" else nullcontext():
+        for _ in range(2):
+            backend.observe(comm, Snapshot(), lambda observation: times.append(observation.time_s) or True)
     return times
 
 
 def test_the_clock_stands_still_during_a_review(run):
     first, second = sum(run(slow_review), [])  # noqa: RUF017
-    assert 0 <= second - first < 1
+    assert 0 <= second - first < DAY
 
 
 @node_program(nodes=3)
