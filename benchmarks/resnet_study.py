@@ -1,10 +1,10 @@
 """The slides' four experiments with a pretrained ResNet-18, on a few thousand real images.
 
-    python benchmarks/resnet_study.py DATA OUT [TASK ...] [--tune] [--jobs N]
+    python benchmarks/resnet_study.py DATA OUT [TASK ...] [--jobs N]
 
-DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). Each task is one sweep,
-which goes on where it stopped, and ends with a table and a figure in OUT. With --tune, the script instead repeats the
-search that gave the learning rates in TASKS, on a seed that the experiments do not use.
+DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). One sweep chooses each
+method's learning rate on validation rows. A second runs the periods and the ring of 8 at the rate of SE-DSCGDM. Both go
+on where they stopped. Each task ends with a table, and a figure in OUT. All tasks take about three CPU hours.
 """
 
 import argparse
@@ -17,26 +17,23 @@ import gossiplab
 
 SE = "SE-DSCGDM"
 METHODS = {SE: "se-dscgdm", "SOAP": "soap", "MOAP-V2": "moap-v2", "Rebalanced DSGD": "dsgd"}
+RATES = [1e-3, 3e-3, 1e-2]
 PERIODS = [4, 8, 16]
-SEEDS = [1, 2, 3]
 CIFAR = {"path": "cifar10_subset.npz", "positive": [5, 6, 7, 8, 9]}
 PETS = {"path": "catdog_subset.npz", "positive": 1}
-CIFAR_RATES = {"se-dscgdm": 3e-3, "soap": 1e-3, "moap-v2": 1e-3, "dsgd": 3e-3}
-# The eight validation positives gave MOAP-V2 0.01, at which it does much worse on the test set.
-PETS_RATES = dict.fromkeys(METHODS.values(), 1e-3)
 
 
 class Task(NamedTuple):
     data: dict[str, Any]
     steps: int
-    rates: dict[str, float]
+    tuned_on: str
 
 
 TASKS = {
-    "cifar10": Task(CIFAR | {"keep_positives": 0.1, "validation": 0.2}, 128, CIFAR_RATES),
-    "cats-dogs": Task(PETS | {"keep_positives": 0.1, "validation": 0.2}, 64, PETS_RATES),
+    "cifar10": Task(CIFAR | {"keep_positives": 0.1, "validation": 0.2}, 128, "cifar10"),
+    "cats-dogs": Task(PETS | {"keep_positives": 0.1, "validation": 0.2}, 64, "cats-dogs"),
     # A fifth of its 60 positives is too few to choose a rate with.
-    "cifar10-rare": Task(CIFAR | {"keep_positives": 0.02}, 128, CIFAR_RATES),
+    "cifar10-rare": Task(CIFAR | {"keep_positives": 0.02}, 128, "cifar10"),
 }
 
 
@@ -60,24 +57,24 @@ def sweep(task: Task, args: argparse.Namespace, folder: str, **arguments: Any) -
     )
 
 
-def tune(name: str, args: argparse.Namespace) -> None:
-    """With few validation positives, AUROC is steadier than AP."""
+def tuned(name: str, args: argparse.Namespace) -> pd.DataFrame:
+    """The run of each method at its best rate. With few validation positives, AUROC is steadier than AP."""
     cases = [case(label, method) for label, method in METHODS.items()]
-    search = {"metric": "val_auroc", "algorithm.lr": [1e-3, 3e-3, 1e-2]}
-    runs = sweep(TASKS[name], args, f"{name}-tuning", over={"case": cases}, tune=search)
-    print(runs[["case", "algorithm.lr", "val_auroc", "test_ap", "chosen"]].to_string(index=False))
+    tune = {"metric": "val_auroc", "algorithm.lr": RATES}
+    runs = sweep(TASKS[name], args, f"{name}-tuning", over={"case": cases}, tune=tune)
+    return runs[runs.chosen]
 
 
-def study(name: str, args: argparse.Namespace) -> None:
+def study(name: str, args: argparse.Namespace) -> pd.DataFrame:
     task = TASKS[name]
-    rate = task.rates[METHODS[SE]]
-    cases = [case(label, method, lr=task.rates[method]) for label, method in METHODS.items()]
-    cases += [case(f"CE-DSCGDM, p = {p}", "ce-dscgdm", period=p, lr=rate) for p in PERIODS]
-    cases += [case(f"{SE}, 8 nodes", METHODS[SE], nodes=8, lr=rate)]
-    sweep(task, args, name, over={"case": cases, "seed": SEEDS})
-    for suffix in ("png", "md"):
-        gossiplab.plot(args.out / name, output=args.out / f"{name}.{suffix}")
-    print((args.out / f"{name}.md").read_text())
+    best = tuned(task.tuned_on, args)
+    rates = best.set_index("case")["algorithm.lr"].to_dict()
+    if task.tuned_on != name:
+        cases = [case(label, method, lr=rates[label]) for label, method in METHODS.items()]
+        return sweep(task, args, name, over={"case": cases})
+    cases = [case(f"{SE}, 8 nodes", METHODS[SE], nodes=8, lr=rates[SE])]
+    cases += [case(f"CE-DSCGDM, p = {p}", "ce-dscgdm", period=p, lr=rates[SE]) for p in PERIODS]
+    return pd.concat([best, sweep(task, args, name, over={"case": cases})])
 
 
 if __name__ == "__main__":
@@ -85,11 +82,9 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
-    parser.add_argument("--tune", action="store_true")
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     for each in arguments.tasks or TASKS:
-        if not arguments.tune:
-            study(each, arguments)
-        elif "validation" in TASKS[each].data:
-            tune(each, arguments)
+        table = study(each, arguments)
+        print(table[["case", "test_ap", "test_auroc", "bytes_sent"]].to_string(index=False))
+        gossiplab.plot(*table.folder, output=arguments.out / f"{each}.png", title="One seed")
