@@ -204,17 +204,21 @@ class RunFolder:
             return f"name one of the runs in it, such as {inside.parent}"
         return f"it has no {SUMMARY}"
 
+    def read_sealed(self, name: str) -> dict[str, Any]:
+        with decoding(path := self.path / name, COPY_AGAIN):
+            return unseal(path, path.read_bytes())
+
     def read_record(self, name: str, model: type[M]) -> M:
         """A sealed one."""
-        with decoding(path := self.path / name, COPY_AGAIN):
-            return model.model_validate_json(json.dumps(unseal(path, path.read_bytes())))
+        with decoding(self.path / name, COPY_AGAIN):
+            return model.model_validate_json(json.dumps(self.read_sealed(name)))
 
     def read_fingerprint(self) -> dict[str, Any] | None:
         """The settings with the contents that their files had, if a run has begun here."""
         if not (path := self.path / INPUTS).exists():
             return None
         with decoding(path, COPY_AGAIN):
-            fingerprint = dict(unseal(path, path.read_bytes())["settings"])
+            fingerprint = dict(self.read_sealed(INPUTS)["settings"])
             Reads.model_validate(fingerprint.get(READ, {}))
             return fingerprint
 

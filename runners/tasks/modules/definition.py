@@ -48,7 +48,9 @@ class ModuleTask(TaskDefinition):
         source = self.settings.model.start_from
         if not (isinstance(source, Path) and (source / PREPROCESSING).is_file()):
             return None
-        return RunFolder(source).read_record(PREPROCESSING, kind)
+        # Another kind of task keeps another record under that name. Its weights are then taken as they are.
+        keys = (run := RunFolder(source)).read_sealed(PREPROCESSING).keys()
+        return run.read_record(PREPROCESSING, kind) if keys & kind.model_fields.keys() else None
 
     def _adopt(self, flat: FlatModule) -> None:
         from runners.tasks.modules.weights import fetch_from_hub, load_weights

@@ -19,6 +19,7 @@ from runners.data.formats import TABLE_KEYS, read_source
 from runners.data.known_sets import KNOWN_SETS
 from runners.data.layout import DataLayout, ImageLayout, ReadOptions
 from runners.data.site_files import SiteFiles
+from runners.tasks.supervised.fine_tuning import follow
 from runners.tasks.supervised.labelling import Census, Labelling, Scaling, deciles, numbers_of, occurring
 from runners.tasks.supervised.options import BinaryData, LabelledData, RegressionData
 from runners.tasks.supervised.partitions import DEFAULT_ALPHA, Population, hold_out, share_out, thin
@@ -117,7 +118,7 @@ def build_dataset(
     standardise = options.standardise is not False
     if isinstance(labelling, Scaling) and standardise:
         labelling = Scaling.fit(numbers_of(where, train))
-    preprocessing = Preprocessing.fit(train.features, source.layout, labelling, standardise).following(earlier)
+    preprocessing, doubts = follow(Preprocessing.fit(train.features, source.layout, labelling, standardise), earlier)
     notes += describe(preprocessing)
     by_silo = options.partition == "column"
     silos = occurring(train.silos) if train.silos is not None and (by_silo or (options.pool and nodes == 1)) else []
@@ -140,7 +141,7 @@ def build_dataset(
         warnings=[],
         shard_names=silos * by_silo,
     )
-    return replace(dataset, warnings=find_hazards(dataset))
+    return replace(dataset, warnings=doubts + find_hazards(dataset))
 
 
 def labelling_for(

@@ -127,10 +127,6 @@ class Supervised(ModuleTask):
         if self.algorithm.batch_size == 1 and self._model.has_batch_norm:
             raise InputError(f"algorithm.batch_size: {self._model.name} has BatchNorm, which needs 2 rows or more")
         self._adopt(self._model)
-        for what in self._data.preprocessing.differences_from(earlier) if earlier else ():
-            self.warnings.append(
-                f"model.start_from: that run had other {what}, so its weights mean something else here"
-            )
         self.warnings += self._data.warnings + self._model.find_hazards(self.squashes_scores)
         if settings.batch_nodes and (reason := self._model.why_not_together()):
             self.notes.append(

@@ -15,10 +15,9 @@ from pydantic import Field
 from algorithms.annotations import csr_matrix
 from netsim.errors import InputError
 from netsim.limits import require_memory
-from runners.common.file_log import note_corrected
 from runners.data.examples import MISSING, Categories, FeatureTable, RawFeatures, listing
 from runners.data.formats import read_source
-from runners.data.layout import DataLayout, ImageLayout, ReadOptions, Saved, TableLayout
+from runners.data.layout import DataLayout, ImageLayout, ReadOptions, Saved
 from runners.tasks.supervised.labelling import Labelling, Scaling, numbers_of
 
 LINEAR_SPREADS = 4.0
@@ -243,29 +242,6 @@ class Preprocessing(Saved):
     ) -> Self:
         shape = layout.shape if isinstance(layout, ImageLayout) else (sum(column.width for column in columns),)
         return cls(layout=layout, labelling=labelling, input_shape=shape, columns=columns, standardised=standardise)
-
-    def following(self, earlier: Self | None) -> Self:
-        """For weights that were trained on a table with the same columns: the inputs as they were then."""
-        if earlier is None or not self._has_columns_of(earlier):
-            return self
-        kept: dict[str, Any] = {"columns": earlier.columns, "input_shape": earlier.input_shape}
-        if isinstance(self.labelling, Scaling) and isinstance(earlier.labelling, Scaling):
-            kept["labelling"] = earlier.labelling
-        if (followed := self.model_copy(update=kept)) != self:
-            note_corrected("which encoded the columns otherwise than the run that it started from")
-        return followed
-
-    def differences_from(self, earlier: Self) -> list[str]:
-        """What weights that were trained with `earlier` would now misread."""
-        found = ["columns"] * (isinstance(earlier.layout, TableLayout) and not self._has_columns_of(earlier))
-        now, then = self.labelling, earlier.labelling
-        if isinstance(now, Labelling) and isinstance(then, Labelling) and now.outputs == then.outputs:
-            found += ["classes"] * ((now.positive or now.classes) != (then.positive or then.classes))
-        return found
-
-    def _has_columns_of(self, other: Self) -> bool:
-        own, others = ({(column.name, column.kind) for column in each.columns} for each in (self, other))
-        return isinstance(self.layout, TableLayout) and own == others
 
     def apply(self, raw: RawFeatures, *more: Any) -> Features:
         """`more` are further tables or images, whose rows follow."""

@@ -33,6 +33,7 @@ from runners.tasks.supervised.dataset import (
     read_training,
     with_deciles,
 )
+from runners.tasks.supervised.fine_tuning import follow
 from runners.tasks.supervised.labelling import Census, Labelling, Scaling, most_classes, occurring
 from runners.tasks.supervised.options import LabelledData, RegressionData
 from runners.tasks.supervised.pooled_statistics import as_categories, counts_of, pool_channels, pool_columns
@@ -86,7 +87,8 @@ class SiteLoader:
         standardise = options.standardise is not False
         if isinstance(labelling, Scaling) and standardise:
             labelling = Scaling(mean=totals["train"].mean, std=totals["train"].std or 1.0)
-        preprocessing = self._fit([own["train"] for own in parts], layout, labelling, standardise).following(earlier)
+        fitted = self._fit([own["train"] for own in parts], layout, labelling, standardise)
+        preprocessing, doubts = follow(fitted, earlier)
 
         def join(name: str) -> Split:
             features = preprocessing.apply(*(own[name].features for own in parts))
@@ -113,7 +115,7 @@ class SiteLoader:
             shard_names=[],
         )
         left_over = f"{self._files.left_over} is not read, as there are only {len(places)} nodes; see topology.nodes"
-        return replace(dataset, warnings=find_hazards(dataset) + [left_over] * bool(self._files.left_over))
+        return replace(dataset, warnings=doubts + find_hazards(dataset) + [left_over] * bool(self._files.left_over))
 
     def _read(self) -> tuple[list[Site], TableLayout | ImageLayout]:
         # The first site goes first, since its last column is the label also where columns are in another order.
