@@ -75,17 +75,19 @@ def _calibrate(args: argparse.Namespace, world: World) -> int:
     with world.aborting_on_failure(), watching_for_others(world) as warnings:
         machine = describe_machine(world, experiment.task.device)
         prober = Prober(world)
-        tables = {"compute": measure_compute(experiment, world, prober, COMPUTE_S)}
+        compute, scenario = measure_compute(experiment, world, prober, COMPUTE_S)
+        tables = {"compute": compute}
         if world.size > 1:
             measured = fit_network(prober, NETWORK_S)
-            tables = {"network": measured.network, "compute": tables["compute"] | measured.message_costs}
+            tables = {"network": measured.network, "compute": compute | measured.message_costs}
             machine |= measured.rates
         prober.close()
     with world.agreeing_on_input():
         if leads:
             console.show_remarks(warnings=warnings)
             save_text(args.output, profile_text(tables, machine, scenario))
-            console.show_rows(_rows(flatten(tables | {"profile": args.output})))
+            coding = {"compression": scenario.compression.model_dump(mode="json", include={"speed"}, exclude_none=True)}
+            console.show_rows(_rows(flatten(tables | coding | {"profile": args.output})))
     return SUCCESS
 
 

@@ -17,9 +17,12 @@ from netsim.communicator import Work, complete
 from netsim.faults import Faults
 from netsim.topologies import TOPOLOGIES
 from netsim.views import View
+from runners.calibration.coding import measure_coding
 from runners.calibration.fitting import fit_nodes
 from runners.calibration.probes import Prober
 from runners.calibration.quantities import write_rate, write_seconds
+from runners.scenario.profile import with_coding_speed
+from runners.scenario.schema import Scenario
 from runners.training.experiment import Experiment
 from runners.training.node import Node
 
@@ -46,14 +49,19 @@ class _Meter(View):
         return result
 
 
-def measure_compute(experiment: Experiment, world: World, prober: Prober, budget_s: float) -> dict[str, Any]:
-    """Keys of [compute]. Takes about `budget_s`, but at least a few steps."""
+def measure_compute(
+    experiment: Experiment, world: World, prober: Prober, budget_s: float
+) -> tuple[dict[str, Any], Scenario]:
+    """Keys of [compute], and the scenario that they hold for. Takes about `budget_s`, but at least a few steps."""
     algorithm, wire = experiment.scenario.algorithm, Wire(experiment.task.device)
     alone = MpiCommunicator(world.alone, TOPOLOGIES["ring"](nodes=1).mixing(seed=0), wire, False)
-    meter = _Meter(alone)
+    meter, rank = _Meter(alone), world.rank % experiment.mixing.size
+    if speed := measure_coding(experiment, alone, rank, prober, budget_s / 4):
+        experiment = copy.copy(experiment)
+        experiment.scenario = with_coding_speed(experiment.scenario, speed)
     # Steps of one size get a time. Those of a method that ends by itself vary, and get a speed.
     meter.by_work = algorithm.ends_by_itself
-    steps = _endless_steps(experiment, meter, world.rank % experiment.mixing.size, prober)
+    steps = _endless_steps(experiment, meter, rank, prober)
 
     def run_freely(seconds: float) -> np.ndarray:
         """Each rank's seconds, steps and charge."""
@@ -85,7 +93,7 @@ def measure_compute(experiment: Experiment, world: World, prober: Prober, budget
     alone.close()
     by_speed = meter.by_work and usual
     keys = {"speed": write_rate(1 / usual, "FLOP/s")} if by_speed else {"step_time": write_seconds(usual)}
-    return keys | ({"slowdown": slowdown} if slowdown else {})
+    return keys | ({"slowdown": slowdown} if slowdown else {}), experiment.scenario
 
 
 def _endless_steps(experiment: Experiment, comm: View, rank: int, prober: Prober) -> Iterator[None]:

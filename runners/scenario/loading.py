@@ -14,7 +14,7 @@ from netsim.options import MAY_BE_GONE, Options, locate_in, must_exist
 from runners.data.site_files import NODE_COUNT
 from runners.scenario.files import Key, Override, parse_overrides
 from runners.scenario.messages import explain
-from runners.scenario.profile import MACHINE, PROFILE_TABLES, read_profile
+from runners.scenario.profile import MACHINE, PROFILE_TABLES, read_profile, with_measured_coding
 from runners.scenario.schema import MENUS, TABLES, Menu, Scenario, algorithms_for, check_task, pick_task, tables_for
 from runners.storage.toml_files import read_toml
 from runners.tasks.registry import TASKS, tasks_with_key
@@ -92,7 +92,7 @@ class Draft:
         for name, checker in tables_for(task.name).items():
             # The topology comes first, since a file for each site needs the node count.
             tables[name] = self._check_table(name, checker, tables["topology"].nodes if tables else None)
-        return self._validate(Scenario, settings | tables, ()).resolved(planned_steps)
+        return with_measured_coding(self._validate(Scenario, settings | tables, ()).resolved(planned_steps))
 
     def _profile_path(self) -> Path:
         try:

@@ -44,6 +44,22 @@ def read_profile(path: Path, own: dict[str, Any]) -> dict[str, Any]:
     return tables
 
 
+def with_coding_speed(scenario: Scenario, speed: str) -> Scenario:
+    given = scenario.compression.model_dump(mode="json", exclude_unset=True)
+    return scenario.model_copy(update={"compression": scenario.compression.model_validate(given | {"speed": speed})})
+
+
+def with_measured_coding(scenario: Scenario) -> Scenario:
+    """A profile's speed of compression holds for the kind that was measured, unless the scenario has its own."""
+    if scenario.profile is None or getattr(scenario.compression, "speed", True) is not None:
+        return scenario
+    then = flatten(_read_checked(scenario.profile).get(WORK, {}))
+    if "compression.speed" not in then or then.get("compression.kind") != _work_of(scenario)["compression"]["kind"]:
+        return scenario
+    with decoding(scenario.profile, MAKE_ONE):
+        return with_coding_speed(scenario, then["compression.speed"])
+
+
 def describe_calibration(scenario: Scenario) -> dict[str, Any] | None:
     """For a run's summary: where its profile was measured, and how the run departs from it."""
     if scenario.profile is None:
@@ -80,6 +96,9 @@ def profile_warnings(scenario: Scenario) -> list[str]:
     renamed = {key.split(".")[0] for key in selectors if then.get(key) != now.get(key)}
     # A key that came with a later release than the profile changes nothing by its default.
     now = {key: value for key, value in now.items() if key in then or not _is_default(scenario, key)}
+    # The compute time does not include what is charged at this speed.
+    if "compression.speed" in then and "compression.speed" in now:
+        now["compression.speed"] = then["compression.speed"]
     changes = [
         f"{key} = {setting_label(then.get(key, 'unset'))} (here {setting_label(now.get(key, 'unset'))})"
         for key in then | now

@@ -10,7 +10,7 @@ from netsim.hardware.network_model import NetworkModel
 from netsim.units import BANDWIDTH, TIME
 from runners import calibrate, compare
 from runners.calibration.fitting import fit_network, fit_nodes
-from tests.support import mpirun, python, sets, simulation
+from tests.support import mpirun, python, sets, simulation, summary_of
 
 
 class SimulatedClock:
@@ -161,3 +161,23 @@ def test_one_rank_measures_only_the_compute_time(tmp_path):
     job = python("-c", CALIBRATE_AND_RUN, json.dumps(commands), "[0]", cwd=tmp_path)
     assert (job.returncode, "one rank has no network to measure" in job.stderr) == (0, True), job.stderr
     assert "network" not in tomllib.loads((tmp_path / "profile.toml").read_text())
+
+
+def test_a_profile_charges_for_the_coding_of_compressed_gossip(tmp_path, simulate):
+    """Each encoding and decoding is made to take 10 ms, beside the step's 20. A round of the pair has three."""
+    slow = """
+import time
+from algorithms.compression.coding import CodingView
+for name in "encode", "decode":
+    setattr(CodingView, name, lambda *args, work=getattr(CodingView, name): time.sleep(0.01) or work(*args))
+"""
+    settings = "compression.kind=half", "topology.nodes=2", "steps=10"
+    commands = [["calibrate", "consensus", *sets(*settings), "-o", "profile.toml"]]
+    job = python("-c", slow + CALIBRATE_AND_RUN, json.dumps(commands), "[0]", cwd=tmp_path)
+    assert (job.returncode, "compression.speed" in job.stdout) == (0, True), job.stderr
+    profile, fast = f"profile={tmp_path / 'profile.toml'}", "compression.speed=1 TB/s"
+    measured, free = (summary_of(simulate("consensus", *settings, profile, *more)) for more in ([], [fast]))
+    assert measured["time_s"] - free["time_s"] > 10 * 0.02
+    assert not measured["warnings"] + free["warnings"]
+    other = summary_of(simulate("consensus", *settings, profile, "compression.kind=top-k"))
+    assert (other["time_s"], len(other["warnings"])) == (pytest.approx(free["time_s"], rel=0.01), 1)
