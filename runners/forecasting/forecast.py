@@ -35,9 +35,9 @@ from runners.studies.tables import ResultsTable, as_text
 MOST_MESSAGES_RANKED = 300_000
 # Budgets that keep a forecast short on large graphs.
 MOST_MULTIPLICATIONS = 10**9
-MOST_MESSAGES = 4000
+MOST_MESSAGES = 200_000
 MOST_BYTES_IN_PACKETS = 10**9
-MOST_ROUNDS_TIMED = 64
+MOST_ROUNDS_TIMED, FEW_ROUNDS = 64, 16
 MOST_NODES_FOR_DIAMETER = 2048
 PROBES = 128
 # The decay has settled when its rate is this near to the spectrum's, relatively.
@@ -53,7 +53,7 @@ class TopologyStudy:
         self.scenario, self.own, self.message_bytes, self.tolerance = scenario, own, message_bytes, tolerance
         self.namings = [own.names, data_names] if scenario.topology.match_names else []
         self.warnings: list[str] = []
-        self._notes: list[str] = []
+        self._notes = ["full_size.overlap is left out of the times"] * bool(scenario.full_size.overlap)
 
     @property
     def notes(self) -> list[str]:
@@ -97,7 +97,13 @@ class TopologyStudy:
 
     def forecast_on(self, name: str, mixing: Mixing, network: nx.Graph) -> Forecast:
         processors = self.scenario.compute.processors(mixing.size, self.scenario.seed)
-        return forecast(name, mixing, network, processors, self.message_bytes, self.tolerance)
+        result = forecast(name, mixing, network, processors, self.message_bytes, self.tolerance)
+        needed = result.decay.rounds
+        timed = rounds_timed(needed, mixing.messages_per_round, mixing.period, network, self.message_bytes)
+        rounds_vary = network.graph["tcp"] or network.graph["loss"] or processors[0].delays or not mixing.repeats
+        if rounds_vary and timed < min(needed, FEW_ROUNDS):
+            self.remark("some times are scaled up from a few rounds, and may be too long; check by running `consensus`")
+        return result
 
     def _candidates(self, degree: int | None = None) -> Iterator[Topology]:
         """The scenario's own topology, and every other kind with the same weights and laziness.

@@ -162,3 +162,12 @@ def test_a_misspelt_preset_is_named(command):
 
 def test_a_message_has_the_size_that_a_run_is_charged_for(command):
     assert rows(command("--set full_size.parameters=1000000 --set full_size.bits=16"))["message"] == "2.00 MB"
+
+
+def test_the_forecast_of_a_dense_graph_with_losses_matches_a_run(simulate):
+    overrides = ["topology.kind=hypercube", "topology.nodes=128", "network.loss=0.001", "algorithm.size=10"]
+    scenario = load_scenario(BUNDLED / "consensus.toml", overrides)
+    mixing = scenario.topology.mixing(0)
+    predicted = forecast("", mixing, scenario.network.graph(mixing, 0), scenario.compute.processors(128, 0), 40, 1e-3)
+    folder = simulate("consensus", *overrides, f"steps={predicted.decay.rounds}", "batch_nodes=true")
+    assert predicted.seconds == pytest.approx(RunFolder(folder).read_table(METRICS)["time_s"][-1], rel=0.03)
