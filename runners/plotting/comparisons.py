@@ -167,7 +167,7 @@ def draw_against_setting(study: Study, x: str, number: str, keys: list[str]) -> 
             panel.set_xscale("symlog", linthresh=others[0])
         _scale(panel, "y", [study.spread(group, number)[0] for group in study.groups(keys)])
         if number in study.metrics and any(run.outcome.worsened for run in study.runs):
-            sound = [run.outcome.compared.get(number) for run in study.runs if not run.outcome.blew_up]
+            sound = [run.outcome.compared.get(number) for run in study.runs if run.outcome.verdict == "finished"]
             keep_in_view(panel, np.array(sound, dtype=float) / study.divisor_of(number))
         ticks = [label for label in study.in_order(x) if label != NOT_SET]
         room = max(2, 44 // (2 + max(map(len, ticks))))

@@ -14,7 +14,6 @@ from runners.common.file_log import refuse_input, release
 from runners.storage.results import (
     CHECKPOINTS,
     EXTENSION,
-    INPUTS,
     METRICS,
     RUN_FILES,
     SCENARIO,
@@ -72,8 +71,8 @@ class Destination(ExitStack):
     def has_checkpoint(self) -> bool:
         return self.path is not None and any((self.path / CHECKPOINTS).glob("step-*"))
 
-    def claim(self, as_written: bool, further_files: Iterable[str] = ()) -> RunFolder:
-        """`as_written` says that no setting of the scenario is overridden. Few runs write the `further_files`."""
+    def claim(self, as_written: bool, files_of_nodes: Iterable[str] = ()) -> RunFolder:
+        """`as_written` says that no setting is overridden. Only a run with `evaluate_nodes` has `files_of_nodes`."""
         if self.path is None:
             self.path = new_folder(self._default_name)
         if not self._held:
@@ -89,8 +88,8 @@ class Destination(ExitStack):
                 release(self.path / EXTENSION / SCENARIO)
             elif as_written and own.read_bytes().startswith(SCENARIO_HEADING.encode()):
                 keeping = [SCENARIO]
-        is_new = not (self._overwrite or (self.path / INPUTS).exists())
-        if is_new and (found := next((name for name in further_files if (self.path / name).exists()), None)):
+        found = next((name for name in files_of_nodes if (self.path / name).exists()), None)
+        if found and found not in folder.task_files() and not (folder.read_fingerprint() or {}).get("evaluate_nodes"):
             raise InputError(f"--out {self.path} already holds {found}; move it, or choose another folder")
         if self._overwrite:
             folder.clear(keeping)

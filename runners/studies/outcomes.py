@@ -130,7 +130,12 @@ class RunOutcome:
     @property
     def blew_up(self) -> bool:
         """At any time, even after the budget."""
-        return self.worsened or self.summary.get("status") == "diverged"
+        if not self.summary:
+            return False
+        headline = next(iter(self.summary["metrics"]))
+        return (
+            self.worsened or self.summary["status"] == "diverged" or bool(self.metrics.worsened(headline, self.table))
+        )
 
     def competes_in(self, number: str) -> bool:
         """An unpaid run does so only with what its nodes have themselves."""

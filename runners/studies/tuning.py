@@ -72,7 +72,7 @@ def keep_chosen(study: Study, compared: Collection[str] = ()) -> Study:
         if sum(any(run.outcome.summary.get("ended_by") == metric for run in each.runs) for each in candidates) > 1:
             found.append(
                 f"[stop] ended several candidates at the same {metric}, so the choice among them is chance; "
-                "add that [target], and tune on time_s_to_target"
+                "tune on time_s_to_target"
             )
         setting = {key: label for key, label in best.runs[0].labels.items() if key not in keys}
         # A setting without any result stays in sight, by its first candidate.

@@ -51,9 +51,9 @@ class SweepFolder:
         for path in self.path / INDEX, self.path / TABLE, *(self.path_of(point) / LOG for point in self._sweep.points):
             refuse_input(path)
         warnings: list[str] = []
-        self._follow_renamed_points()
         mend = "undo that change, or choose another --out"
-        points = {point.folder_name: point for point in self._sweep.points}
+        renamed = self._renamed_points()
+        points = {point.folder_name: point for point in self._sweep.points} | renamed
         for folder in sorted(path.parent for path in self.path.glob(f"*/{INPUTS}") if (path.parent / SUMMARY).exists()):
             if (point := points.get(folder.name)) is None:
                 raise InputError(f"{folder} is a finished run that the sweep no longer lists; delete it, or {mend}")
@@ -61,6 +61,9 @@ class SweepFolder:
             if changed:
                 raise InputError(f"{folder} was run with another {', '.join(changed)}; {mend}")
             warnings += doubts
+        for name, point in renamed.items():
+            with writing(self.path_of(point)):
+                (self.path / name).rename(self.path_of(point))
         return [f"the runs in {self.path} may be of another sweep: {doubt}" for doubt in dict.fromkeys(warnings)]
 
     def mixed_files(self) -> list[str]:
@@ -111,16 +114,17 @@ class SweepFolder:
             return not self._compare(folder, point).changed
         return False
 
-    def _follow_renamed_points(self) -> None:
-        """A folder is named after the swept values, and so gets another name when a file moves or a key is added."""
+    def _renamed_points(self) -> dict[str, Point]:
+        """By their former folders, whose names change when a file moves or a key is added."""
+        renamed = {}
         with suppress(DamagedError):
             before = Index.read(self.path)
             names = {tuple(map(run.labels.get, before.axes)): run.folder for run in before.runs}
             for point in self._sweep.points:
-                name, path = names.get(tuple(map(point.labels.get, before.axes))), self.path_of(point)
-                if name is not None and not path.exists() and self._holds(self.path / name, point):
-                    with writing(path):
-                        (self.path / name).rename(path)
+                name = names.get(tuple(map(point.labels.get, before.axes)))
+                if name is not None and not self.path_of(point).exists() and self._holds(self.path / name, point):
+                    renamed[name] = point
+        return renamed
 
     def write_index(self) -> list[dict[str, Any]]:
         """Writes sweep.json and sweep.csv as things stand, and returns the rows of the latter."""

@@ -228,9 +228,10 @@ class FreeRunningLoop(NodeLoop):
             self.saved_step = furthest if is_due else self.saved_step
             review = self._saving(0 if ends else stopping_for) if is_due else self._holding
             for node in self._nodes.values():
-                # Nodes that run freely have no common cut, so the messages in flight are lost.
-                record = node.save()(InFlight())
-                self._backend.observe(self._backend.endpoint(node.rank), record, review, CHECKPOINT)
+                # Nodes that run freely have no common cut, so the messages in flight are lost. They still count.
+                now = self._backend.usage(comm := self._backend.endpoint(node.rank))
+                node.usage = node.usage._replace(bytes_sent_to=now.bytes_sent_to, messages_sent=now.messages_sent)
+                self._backend.observe(comm, node.save()(InFlight()), review, CHECKPOINT)
         if evaluating:
             self._evaluated_step = furthest
             for node in self._nodes.values():

@@ -154,7 +154,11 @@ def test_the_nodes_files_replace_none_of_the_users_and_are_replaced_by_no_predic
     (mine := tmp_path / "r/nodes.csv").write_text("mine")
     with pytest.raises(gossiplab.InputError, match=r"already holds nodes\.csv"):
         gossiplab.run(**settings)
+    gossiplab.run(**settings | {"evaluate_nodes": False})
+    with pytest.raises(gossiplab.InputError, match=r"already holds nodes\.csv"):
+        gossiplab.run(**settings, overwrite=True)
     assert mine.rename(tmp_path / "moved").read_text() == "mine"
-    run = gossiplab.run(**settings)
+    for _ in range(2):
+        run = gossiplab.run(**settings, overwrite=True)
     with pytest.raises(gossiplab.InputError, match=r"metrics\.csv"):
         gossiplab.Run(run.path / "nodes/1").export(run.path / "metrics.csv")

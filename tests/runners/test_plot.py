@@ -411,3 +411,13 @@ def test_a_run_that_blows_up_leaves_the_axis_to_the_sound_ones(tmp_path):
     for x in "steps", "lr":
         low, high = gossiplab.figure(tmp_path, x=x, y="suboptimality").axes[0].get_ylim()
         assert table.suboptimality[1] / 10 < low < table.suboptimality[1] < table.suboptimality[0] < high < 10
+
+
+def test_a_run_that_blows_up_after_the_budget_counts_only_where_the_budget_does(tmp_path):
+    table = gossiplab.sweep("least_squares", steps=40, eval_every=1, over={"algorithm.lr": [0.1, 2.5]}, out=tmp_path)
+    late = gossiplab.curves(tmp_path).query("step == 3").iloc[-1]
+    assert table.suboptimality[1] > 1e5 > 1e3 > late.suboptimality
+    shown = {"y": "suboptimality", "budget": {"bytes": int(late.bytes_sent)}}
+    assert gossiplab.figure(tmp_path, x="steps", **shown).axes[0].get_ylim()[1] < 1e3
+    low, high = gossiplab.figure(tmp_path, x="lr", **shown).axes[0].get_ylim()
+    assert low < late.suboptimality < high

@@ -159,3 +159,10 @@ def test_the_value_that_stops_the_runs_is_their_target(tmp_path):
 def test_a_stop_that_cannot_be_reached_is_refused(tmp_path, scenario, stop, message):
     with pytest.raises(gossiplab.InputError, match=message):
         gossiplab.run(scenario, stop=stop, out=tmp_path)
+
+
+def test_an_asynchronous_run_that_goes_on_keeps_the_bytes_of_its_unfinished_steps(tmp_path):
+    settings = {"algorithm": {"name": "async-gossip"}, "compute": {"step_time": "5 ms"}, "topology": {"nodes": 4}}
+    before = run(tmp_path / "r", steps=12, **settings).metrics.bytes_sent.tolist()
+    after = run(tmp_path / "r", steps=20, resume=True, **settings).metrics.bytes_sent.tolist()
+    assert after[: len(before)] == before

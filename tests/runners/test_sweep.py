@@ -178,6 +178,13 @@ def test_resuming_keeps_runs_as_tables_are_added_and_refuses_changed_inputs(run_
     assert "was run with another topology.path" in capsys.readouterr().err
 
 
+def test_a_refused_resume_renames_no_run(run_sweep):
+    both = CONSENSUS + "sweep.topology.kind = ['ring', 'complete']"
+    before = run_sweep(both)
+    run_sweep(CONSENSUS + "sweep.topology.kind = ['ring']\nsweep.seed = [0, 1]", "--resume", status=2)
+    assert run_sweep(both, "--resume") == before
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -108,11 +108,11 @@ def _by_node(name: str, data: Any, nodes: int) -> Callable[[int], Items] | None:
         return made
     # A tuple of arrays is one set, with a row of each for an item.
     listed = as_dataset(data) if isinstance(data, tuple) else data
-    if (
-        not isinstance(listed, list | tuple)
-        or not data
-        or not all(_is_a_set(each, len(data) == nodes) for each in data)
-    ):
+    if not isinstance(listed, list | tuple) or not data:
+        return None
+    # So few entries are hardly the items of a whole set.
+    are_few = len(data) == nodes or (len(data) <= 2 * nodes and isinstance(data[0], tuple))
+    if not all(_is_a_set(each, are_few) for each in data):
         return None
     for_test = '. If the second is for testing, write data={"path": train, "test_path": test}' * (len(data) == 2)
     if for_test and isinstance(data, tuple):
@@ -123,12 +123,12 @@ def _by_node(name: str, data: Any, nodes: int) -> Callable[[int], Items] | None:
     return lambda rank: whole(f"{name} of node {rank}", data[rank])
 
 
-def _is_a_set(thing: Any, one_a_node: bool) -> bool:
-    """And not an item. A list, or arrays of one length, may be either, and are a set if there are as many as nodes."""
+def _is_a_set(thing: Any, in_doubt: bool) -> bool:
+    """And not an item. A list, or arrays of one length, may be either."""
     lengths = {tuple(getattr(each, "shape", ()))[:1] for each in (thing if isinstance(thing, tuple) else [thing])}
     are_rows = len(lengths) == 1 and all(lengths) and not hasattr(thing, "keys")
     if isinstance(thing, list) or (are_rows and not isinstance(thing, Dataset)):
-        return one_a_node
+        return in_doubt
     is_item = isinstance(thing, Sequence | Mapping) or hasattr(thing, "dtype") or hasattr(thing, "keys")
     return isinstance(thing, Dataset | DataLoader) or (hasattr(thing, "__getitem__") and not is_item)
 

@@ -332,6 +332,7 @@ class Broken(TensorDataset):
         ({"data": [TensorDataset(X[:count], Y[:count]) for count in (2, 2, 0, 2)]}, "node 2 has no items"),
         ({"data": (X[:3], Y[:3])}, "node 3 has no items"),
         ({"data": [TensorDataset(X, Y)] * 3}, "list of 3 sets, for 4 nodes"),
+        ({"data": [(X, Y)] * 5}, "list of 5 sets, for 4 nodes"),
         ({"data": (X, Y[:5])}, "have 5 and 48 rows"),
         ({"data": Logged(48)}, "collating items of the training set"),
         ({"data": {"path": (X, Y), "partition": "label"}}, "attribute `targets`"),
