@@ -15,7 +15,7 @@ from runners.scenario.fingerprints import differences, flat_settings
 from runners.storage.results import RunFolder
 
 # Real runs ignore the simulated hardware, and these two keys change no number.
-IGNORED_SETTINGS = "network", "compute", "eval_every", "checkpoint_every"
+IGNORED_SETTINGS = {"network", "compute", "compression.speed", "eval_every", "checkpoint_every"}
 BACKEND_NAMES = {"sim": "simulated", "mpi": "real"}
 # What a profile was measured on, and a real run's summary says too.
 CONDITIONS = {"ranks": "nodes", "hosts": "hosts", "mpi_library": "mpi_library", "device": "device"}
@@ -150,7 +150,9 @@ class Comparison(NamedTuple):
         # A key that only one has may have come with a later release.
         later = flat_settings(first).keys() ^ flat_settings(second).keys()
         read = {key: f"the runs read another {key}" for key in changed if key not in later}
-        return [text for key, text in (read | written).items() if key.split(".")[0] not in IGNORED_SETTINGS] + doubts
+        return [
+            text for key, text in (read | written).items() if IGNORED_SETTINGS.isdisjoint([key, key.split(".")[0]])
+        ] + doubts
 
     def causes(self) -> list[str]:
         """Other than differing settings, what may have made the models or the bytes differ."""

@@ -417,7 +417,7 @@ def test_a_run_that_blows_up_after_the_budget_counts_only_where_the_budget_does(
     table = gossiplab.sweep("least_squares", steps=40, eval_every=1, over={"algorithm.lr": [0.1, 2.5]}, out=tmp_path)
     late = gossiplab.curves(tmp_path).query("step == 3").iloc[-1]
     assert table.suboptimality[1] > 1e5 > 1e3 > late.suboptimality
-    shown = {"y": "suboptimality", "budget": {"bytes": int(late.bytes_sent)}}
+    shown = {"y": "suboptimality", "budget": {"bytes": f"{late.bytes_sent:.0f} B"}}
     assert gossiplab.figure(tmp_path, x="steps", **shown).axes[0].get_ylim()[1] < 1e3
     low, high = gossiplab.figure(tmp_path, x="lr", **shown).axes[0].get_ylim()
     assert low < late.suboptimality < high
