@@ -3,8 +3,9 @@
     python benchmarks/resnet_study.py DATA OUT [TASK ...] [--jobs N]
 
 DATA holds cifar10_subset.npz (x_train, y_train, x_test, y_test) and catdog_subset.npz (x, y). One sweep chooses each
-method's learning rate on validation rows. A second runs the periods and the ring of 8 at the rate of SE-DSCGDM. Both go
-on where they stopped. Each task ends with a table, and a figure in OUT. All tasks take about three CPU hours.
+method's learning rate on validation rows. A second runs the periods and the ring of 8 at the rate of SE-DSCGDM. On
+CIFAR-10, a third repeats the four methods with other seeds. All go on where they stopped. Each task ends with a table,
+and a figure in OUT. All tasks take about four CPU hours.
 """
 
 import argparse
@@ -27,10 +28,11 @@ class Task(NamedTuple):
     data: dict[str, Any]
     steps: int
     tuned_on: str
+    further_seeds: tuple[int, ...] = ()
 
 
 TASKS = {
-    "cifar10": Task(CIFAR | {"keep_positives": 0.1, "validation": 0.2}, 128, "cifar10"),
+    "cifar10": Task(CIFAR | {"keep_positives": 0.1, "validation": 0.2}, 128, "cifar10", (1, 2, 3)),
     "cats-dogs": Task(PETS | {"keep_positives": 0.1, "validation": 0.2}, 64, "cats-dogs"),
     # A fifth of its 60 positives is too few to choose a rate with.
     "cifar10-rare": Task(CIFAR | {"keep_positives": 0.02}, 128, "cifar10"),
@@ -69,9 +71,11 @@ def study(name: str, args: argparse.Namespace) -> pd.DataFrame:
     task = TASKS[name]
     best = tuned(task.tuned_on, args)
     rates = best.set_index("case")["algorithm.lr"].to_dict()
+    methods = [case(label, method, lr=rates[label]) for label, method in METHODS.items()]
     if task.tuned_on != name:
-        cases = [case(label, method, lr=rates[label]) for label, method in METHODS.items()]
-        return sweep(task, args, name, over={"case": cases})
+        return sweep(task, args, name, over={"case": methods})
+    if task.further_seeds:
+        sweep(task, args, f"{name}-seeds", over={"case": methods, "seed": list(task.further_seeds)})
     cases = [case(f"{SE}, 8 nodes", METHODS[SE], nodes=8, lr=rates[SE])]
     cases += [case(f"CE-DSCGDM, p = {p}", "ce-dscgdm", period=p, lr=rates[SE]) for p in PERIODS]
     return pd.concat([best, sweep(task, args, name, over={"case": cases})])
