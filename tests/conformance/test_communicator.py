@@ -13,7 +13,7 @@ import pytest
 from netsim import broadcast, gather, gossip
 from netsim.backends import Snapshot
 from netsim.payloads import parts_of
-from tests.conformance.harness import node_program, under_mpi, under_open_mpi
+from tests.conformance.harness import in_simulator, node_program, under_mpi, under_open_mpi
 
 DAY = 86_400
 
@@ -182,21 +182,26 @@ def test_sends_in_flight_are_bounded_without_deadlock(really):
 
 @node_program(nodes=3)
 async def slow_review(comm, backend):
-    """Each review seems to take a day."""
+    """A review takes a second in the simulator. Under MPI, which a busy host delays, it seems to take a day."""
     times, now = [], time.perf_counter
 
     def clock():
         return now() + DAY * len(times)
 
+    def review(observation):
+        time.sleep(backend.name == "sim")
+        times.append(observation.time_s)
+        return True
+
     with mock.patch("time.perf_counter", clock) if backend.name == "mpi" else nullcontext():
         for _ in range(2):
-            backend.observe(comm, Snapshot(), lambda observation: times.append(observation.time_s) or True)
+            backend.observe(comm, Snapshot(), review)
     return times
 
 
 def test_the_clock_stands_still_during_a_review(run):
     first, second = sum(run(slow_review), [])  # noqa: RUF017
-    assert 0 <= second - first < DAY
+    assert 0 <= second - first < (1 if run is in_simulator else DAY)
 
 
 @node_program(nodes=3)
