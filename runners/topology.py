@@ -169,11 +169,12 @@ def _study(scenario: Scenario, message_bytes: int | None, tolerance: float) -> "
     task = scenario.definition(
         scenario.task_settings()._replace(names=own.names if scenario.topology.match_names else ())
     )
-    if not (message_bytes or task.model_bytes):
-        raise InputError(f"{scenario.algorithm.name} gossips no model; give a size, as in --message-size 1MB")
-    model = np.zeros(task.model_bytes // task.itemsize, f"f{task.itemsize}")
-    size = message_bytes or scenario.full_size.magnifier(len(model)).size_of(model)
-    return TopologyStudy(scenario, own, task.data_names, size, tolerance)
+    if not message_bytes:
+        if not task.model_bytes:
+            raise InputError(f"{scenario.algorithm.name} gossips no model; give a size, as in --message-size 1MB")
+        model = np.zeros(task.model_bytes // task.itemsize, f"f{task.itemsize}")
+        message_bytes = scenario.full_size.magnifier(len(model)).size_of(model)
+    return TopologyStudy(scenario, own, task.data_names, message_bytes, tolerance)
 
 
 def _as_overrides(args: argparse.Namespace) -> Iterator[str]:

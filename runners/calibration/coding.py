@@ -7,6 +7,7 @@ from typing import Any
 from algorithms.compression import choco
 from algorithms.compression.base import Compressor
 from algorithms.compression.coding import CodingView, Setup
+from netsim.backends.mpi.wire import Wire
 from netsim.communicator import Communicator, Neighbours, complete
 from netsim.mailbox import Tag
 from netsim.payloads import Payload
@@ -34,7 +35,7 @@ class _Mirror(View):
 
 
 def measure_coding(
-    experiment: Experiment, alone: Communicator, rank: int, prober: Prober, budget_s: float
+    experiment: Experiment, alone: Communicator, wire: Wire, rank: int, prober: Prober, budget_s: float
 ) -> str | None:
     """None if the scenario gives the speed, if a step's time covers all coding, or if the model is no one array."""
     algorithm, compression, *_ = experiment.combination
@@ -57,9 +58,9 @@ def measure_coding(
             prober.look()
             view = CodingView(_Mirror(alone, peers), setup, memory, rounds)
             # A value that stood still would soon leave nothing to encode.
-            last = complete(choco.gossip(view, (value + 1) * (-1) ** rounds, 0))
+            complete(choco.gossip(view, (value + 1) * (-1) ** rounds, 0))
             memory, rounds = view.memory, rounds + 1
-        float(last.sum())  # waits for a GPU
+        wire.synchronize()
         return float(prober.share([(time.perf_counter() - started) / rounds]).mean())
 
     seconds_a_round(peers)  # the first rounds are slower

@@ -56,7 +56,7 @@ def measure_compute(
     algorithm, wire = experiment.scenario.algorithm, Wire(experiment.task.device)
     alone = MpiCommunicator(world.alone, TOPOLOGIES["ring"](nodes=1).mixing(seed=0), wire, False)
     meter, rank = _Meter(alone), world.rank % experiment.mixing.size
-    if speed := measure_coding(experiment, alone, rank, prober, budget_s / 4):
+    if speed := measure_coding(experiment, alone, wire, rank, prober, budget_s / 4):
         experiment = copy.copy(experiment)
         experiment.scenario = with_coding_speed(experiment.scenario, speed)
     # Steps of one size get a time. Those of a method that ends by itself vary, and get a speed.

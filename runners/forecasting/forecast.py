@@ -98,10 +98,8 @@ class TopologyStudy:
     def forecast_on(self, name: str, mixing: Mixing, network: nx.Graph) -> Forecast:
         processors = self.scenario.compute.processors(mixing.size, self.scenario.seed)
         result = forecast(name, mixing, network, processors, self.message_bytes, self.tolerance)
-        needed = result.decay.rounds
-        timed = rounds_timed(needed, mixing.messages_per_round, mixing.period, network, self.message_bytes)
         rounds_vary = network.graph["tcp"] or network.graph["loss"] or processors[0].delays or not mixing.repeats
-        if rounds_vary and timed < min(needed, FEW_ROUNDS):
+        if rounds_vary and result.rounds_timed < min(result.decay.rounds, FEW_ROUNDS):
             self.remark("some times are scaled up from a few rounds, and may be too long; check by running `consensus`")
         return result
 
@@ -168,7 +166,7 @@ def forecast(
 ) -> Forecast:
     decay = follow_decay(mixing, tolerance)
     rounds, end = time_rounds(mixing, decay.rounds, network, processors, message_bytes)
-    return Forecast(name, mixing, decay, end.bytes_sent / rounds, end.time_s / rounds)
+    return Forecast(name, mixing, decay, end.bytes_sent / rounds, end.time_s / rounds, rounds)
 
 
 def rounds_timed(needed: float, messages_a_round: float, period: int, network: nx.Graph, message_bytes: int) -> int:

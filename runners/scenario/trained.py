@@ -6,7 +6,7 @@ from runners.scenario.fingerprints import Fingerprints
 from runners.scenario.loading import Draft
 from runners.scenario.schema import Scenario
 from runners.storage.results import SCENARIO, RunFolder
-from runners.storage.toml_files import read_toml
+from runners.storage.toml_files import flatten, read_toml
 from runners.tasks.registry import task_of
 
 # What a run's training read need not exist any more.
@@ -17,12 +17,11 @@ def trained_scenario(run: RunFolder) -> Scenario:
     """As much of it as builds the model."""
     task = task_of(run, run.read_summary())
     removals = parse_overrides(f"{key}=" for key in NOT_NEEDED if key not in task.predicts_with)
+    document = read_toml(run.path / SCENARIO)
     kept = [
-        Override(tuple(key.split(".")), value)
-        for key, value in run.read_scenario().items()
-        if key in task.predicts_with
+        Override(tuple(key.split(".")), value) for key, value in flatten(document).items() if key in task.predicts_with
     ]
-    return Draft(run.path / SCENARIO, read_toml(run.path / SCENARIO), [*removals, *kept], predicting=True).check()
+    return Draft(run.path / SCENARIO, document, [*removals, *kept], predicting=True).check()
 
 
 def edited_code(run: RunFolder, scenario: Scenario) -> list[str]:

@@ -11,15 +11,7 @@ from pathlib import Path
 
 from netsim.errors import InputError
 from runners.common.file_log import refuse_input, release
-from runners.storage.results import (
-    CHECKPOINTS,
-    EXTENSION,
-    METRICS,
-    RUN_FILES,
-    SCENARIO,
-    SCENARIO_HEADING,
-    RunFolder,
-)
+from runners.storage.results import CHECKPOINTS, EXTENSION, METRICS, RUN_FILES, SCENARIO, SCENARIO_HEADING, RunFolder
 from runners.storage.saving import writing
 
 LOCK, RESULTS = ".lock", Path("results")

@@ -20,6 +20,7 @@ class Forecast(NamedTuple):
     decay: Decay
     bytes_a_round: float
     seconds_a_round: float
+    rounds_timed: int
 
     @property
     def seconds(self) -> float:

@@ -57,9 +57,8 @@ def keep_chosen(study: Study, compared: Collection[str] = ()) -> Study:
         best, metric = candidates[0], study.tuning.metric
         found = [] if best.scores else [f"no run has a {metric} to choose by"]
         missing = sum(not run.outcome.summary for each in candidates for run in each.runs)
-        found += ["some runs failed or are missing, so the choice may change; finish them with --resume"] * bool(
-            missing
-        )
+        if missing:
+            found.append("some runs failed or are missing, so the choice may change; finish them with --resume")
         untried += missing
         if not best.scores and metric in TO_TARGET and study.target:
             # Or a rival that misses the target would be shown at whichever value its list begins with.

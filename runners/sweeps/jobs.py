@@ -19,6 +19,7 @@ from runners.common.file_log import guarding_inputs
 from runners.common.user_code import HANDED_IN, user_traceback
 from runners.scenario.fingerprints import FREE_KEYS, Fingerprints
 from runners.scenario.loading import load_scenario
+from runners.scenario.schema import Scenario
 from runners.storage.archive import read_tapes
 from runners.storage.records import DamagedError
 from runners.storage.results import INPUTS, LOG, METRICS, NODES, NODES_FIGURE, SCENARIO, SUMMARY, TAPE, RunFolder
@@ -159,21 +160,23 @@ def _retime(folder: RunFolder, source: RunFolder, reporter: Reporter) -> None:
     summary |= summarise_account(player.account())
     summary["warnings"] = [each for each in summary["warnings"] if not each.startswith(SITES)] + hardware.warnings
     summary |= {"time_s": times[-1], "network_notes": hardware.notes, "replayed_from": source.path.name}
-    for rank in range(scenario.topology.nodes * scenario.evaluate_nodes):
-        _link_node(folder, source, rank, scenario.to_toml(), summary)
+    if scenario.evaluate_nodes:
+        _link_nodes(folder, source, scenario, summary)
     with reporter.recording(folder.path, folder):
         reporter.draw(folder, summary)
     folder.write_summary(summary)
     reporter.remark([f"timed by replaying the tape of {source.path.name}"])
 
 
-def _link_node(run: RunFolder, source: RunFolder, rank: int, toml: str, summary: dict[str, Any]) -> None:
-    trained = source.of_node(rank)
-    own = trained.read_summary()
-    folder = start_node_folder(run, rank, toml, run.read_fingerprint() or {})
-    for name in own["files"]:
-        _link_or_copy(trained.path / name, folder.path / name)
-    folder.write_summary(summary | {key: own[key] for key in ("node", "model_sha256", "metrics", "files")})
+def _link_nodes(run: RunFolder, source: RunFolder, scenario: Scenario, summary: dict[str, Any]) -> None:
+    toml, fingerprint = scenario.to_toml(), run.read_fingerprint() or {}
+    for rank in range(scenario.topology.nodes):
+        trained = source.of_node(rank)
+        own = trained.read_summary()
+        folder = start_node_folder(run, rank, toml, fingerprint)
+        for name in own["files"]:
+            _link_or_copy(trained.path / name, folder.path / name)
+        folder.write_summary(summary | {key: own[key] for key in ("node", "model_sha256", "metrics", "files")})
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
